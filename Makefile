@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+# Nothing that make runs should ask whether it is on Google's cloud.
+export GCSFS_NO_TELEMETRY := 1
+export NO_GCE_CHECK := true
+
+.PHONY: pipeline test lint format
+
+pipeline: build/sample/study.yaml
+	$(BIN)/earthmark run studies/sample.yaml --out build/results
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+# mypy does not follow setuptools' package-dir, so it is shown the package as it installs.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed/earthmark
+	ln -s "$(CURDIR)"/earthmark/*.py "$(CURDIR)"/models "$(CURDIR)"/pipelines "$(CURDIR)"/recipes build/typed/earthmark
+	$(BIN)/mypy build/typed/earthmark
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+build/sample/study.yaml: $(wildcard pipelines/sample/*.py) | $(READY)
+	rm -rf build/sample
+	$(BIN)/earthmark sample build/sample
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[train,dev]'
+	touch $@

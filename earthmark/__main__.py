@@ -1,0 +1,5 @@
+"""`python -m earthmark`."""
+
+from earthmark.pipelines.cli import main
+
+main()

@@ -1,0 +1,61 @@
+"""What can go wrong, and how it is told: the file, the cause, the remedy."""
+
+import difflib
+import os
+import re
+import traceback
+from collections.abc import Iterable
+
+
+class EarthmarkError(Exception):
+    """A fault whose message is written for the user, and needs no traceback."""
+
+    exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
+
+
+class StudyError(EarthmarkError):
+    """The command or the study is wrong, so no work was started."""
+
+    exit_status = 2
+
+
+class SourceError(EarthmarkError):
+    """An input cannot be read, or cannot be trusted."""
+
+
+class Unsuitable(EarthmarkError):
+    """Sound data that cannot give what was asked. The work is skipped, with this reason."""
+
+
+class DamagedStore(EarthmarkError):
+    """Finished work in the store is missing or corrupt."""
+
+
+class PartialResults(UserWarning):
+    """Some of the work failed, and the rest is returned."""
+
+
+def redact(text: str) -> str:
+    """Hide the passwords and query strings of any URLs in a text."""
+    text = re.sub(r"(://)[^/\s]+@", r"\1***@", text)
+    return re.sub(r"(https?://[^\s?]+\?)[^\s'\"]*=[^\s'\"]*[^\s'\":,.]", r"\1***", text)
+
+
+def explain(error: BaseException) -> str:
+    """One line for the user, whether or not we raised the error ourselves."""
+    if isinstance(error, EarthmarkError):
+        return str(error)
+    if os.environ.get("EARTHMARK_TRACEBACK"):
+        return redact("".join(traceback.format_exception(error)))
+    return redact(f"{type(error).__name__}: {error}")
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that a name is unknown, and suggest the nearest known one."""
+    by_case = {option.lower(): option for option in known}
+    if nearest := difflib.get_close_matches(name.lower(), by_case, n=1):
+        return f"unknown {kind} {name!r}. Did you mean {by_case[nearest[0]]!r}?"
+    return f"unknown {kind} {name!r}. Choose from: {', '.join(by_case.values()) or 'none'}."

@@ -1,0 +1,170 @@
+"""Latitude-longitude grids, and conservative regridding between them."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from scipy import sparse
+
+Floats = NDArray[np.floating[Any]]
+
+MIN_VALID_AREA = 0.5 - 1e-6  # of a target cell; exactly half is kept
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Cell centres and their (n, 2) bounds, in degrees."""
+
+    lat: Floats
+    lon: Floats
+    lat_bounds: Floats
+    lon_bounds: Floats
+
+    @classmethod
+    def regular(cls, step: float, first_lon: float | None = None) -> "Grid":
+        """The global grid whose cells have edges at the poles and, by default, at 0°E."""
+        lat = np.arange(step / 2 - 90, 90, step)
+        lon = np.arange(0, 360, step) + (step / 2 if first_lon is None else first_lon)
+        return cls(lat, lon, lat_bounds(lat), lon_bounds(lon))
+
+    @classmethod
+    def of(cls, field: xr.DataArray | xr.Dataset) -> "Grid":
+        """The grid of a field with ascending `lat` and `lon`. See `coords` for its bounds."""
+        lat, lon = (field[name].values.astype(float) for name in ("lat", "lon"))
+        if not {"south", "north", "west", "east"} <= set(field.coords):
+            return cls(lat, lon, lat_bounds(lat), lon_bounds(lon))
+        south, north, west, east = (field[n].values for n in ("south", "north", "west", "east"))
+        return cls(lat, lon, np.column_stack([south, north]), np.column_stack([west, east]))
+
+    @functools.cached_property
+    def coords(self) -> xr.Coordinates:
+        """Coordinates for a DataArray, which has room for bounds only as one vector an edge."""
+        return xr.Coordinates(
+            {
+                "lat": ("lat", self.lat, {"units": "degrees_north", "standard_name": "latitude"}),
+                "lon": ("lon", self.lon, {"units": "degrees_east", "standard_name": "longitude"}),
+                "south": ("lat", self.lat_bounds[:, 0]),
+                "north": ("lat", self.lat_bounds[:, 1]),
+                "west": ("lon", self.lon_bounds[:, 0]),
+                "east": ("lon", self.lon_bounds[:, 1]),
+            }
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.lat.size, self.lon.size
+
+    @property
+    def spacing(self) -> tuple[float, float]:
+        height, width = (np.median(np.diff(b)) for b in (self.lat_bounds, self.lon_bounds))
+        return float(height), float(width)
+
+    @functools.cached_property
+    def areas(self) -> Floats:
+        """Each cell's share of the sphere: Δsin φ · Δλ / 4π."""
+        heights = np.diff(np.sin(np.radians(self.lat_bounds)))
+        return np.outer(heights / 2, np.diff(self.lon_bounds) / 360)
+
+    @functools.cached_property
+    def _values(self) -> Floats:
+        return np.concatenate([self.lat, self.lon, self.lat_bounds, self.lon_bounds], axis=None)
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether two grids differ by no more than storing them in single precision would."""
+        return self.shape == other.shape and np.allclose(self._values, other._values, 0, 1e-3)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grid) and self.matches(other) and hash(self) == hash(other)
+
+    def __hash__(self) -> int:
+        return hash(self._values.tobytes())
+
+    def __str__(self) -> str:
+        return "{} x {} ({:.3g}° x {:.3g}°)".format(*self.shape, *self.spacing)
+
+
+def _midpoints(centres: Floats) -> Floats:
+    steps = np.diff(centres) if centres.size > 1 else np.ones(1)
+    inner = centres[:-1] + np.diff(centres) / 2
+    edges = np.r_[centres[0] - steps[0] / 2, inner, centres[-1] + steps[-1] / 2]
+    return np.column_stack([edges[:-1], edges[1:]])
+
+
+def lat_bounds(lat: Floats) -> Floats:
+    """Midpoints between ascending centres, half a step beyond each end, clipped at the poles."""
+    return _midpoints(lat).clip(-90, 90)
+
+
+def lon_bounds(lon: Floats) -> Floats:
+    """Midpoints between ascending centres, for the globe or for a region that may straddle 0°E."""
+    gaps = np.diff(lon, append=lon[0] + 360)
+    if lon.size > 1 and gaps.max() < 1.5 * np.sort(gaps)[-2]:
+        return np.column_stack([lon - np.roll(gaps, 1) / 2, lon + gaps / 2])
+    first = (gaps.argmax() + 1) % lon.size
+    eastward = np.unwrap(np.roll(lon, -first), period=360)
+    return lon[:, None] + np.roll(_midpoints(eastward) - eastward[:, None], first, axis=0)
+
+
+COMMON_GRID = Grid.regular(2.5)  # PMP's, and that of Brunner and Sippel (2023)
+
+
+def _overlaps(source: Floats, target: Floats) -> Floats:
+    """The share of each target interval (rows) that each source interval (columns) covers."""
+    length = np.minimum(target[:, 1:], source[:, 1]) - np.maximum(target[:, :1], source[:, 0])
+    share = length / np.diff(target)
+    return np.where(share > 1e-9, share, 0)
+
+
+@functools.lru_cache(maxsize=64)
+def _weights(source: Grid, target: Grid) -> tuple[sparse.csr_array, sparse.csr_array]:
+    rows = _overlaps(*(np.sin(np.radians(grid.lat_bounds)) for grid in (source, target)))
+    columns = sum(_overlaps(source.lon_bounds + turn, target.lon_bounds) for turn in (-360, 0, 360))
+    return sparse.csr_array(rows), sparse.csr_array(columns)
+
+
+def _apply(rows: sparse.csr_array, columns: sparse.csr_array, maps: Floats) -> Floats:
+    rows, columns = rows.astype(maps.dtype), columns.astype(maps.dtype)
+    result = np.empty((len(maps), rows.shape[0], columns.shape[0]), maps.dtype)
+    for source, target in zip(maps, result, strict=True):  # one map at a time stays in cache
+        target[:] = (columns @ (rows @ source).T).T
+    return result
+
+
+def regrid_values(values: Floats, source: Grid, target: Grid) -> Floats:
+    """First-order conservative regridding of the last two axes: A(xv)Bᵀ / AvBᵀ.
+
+    A and B hold the overlaps in sin φ and in longitude, and v is 1 where x is present. A target
+    cell is missing when under half of its area is valid.
+    """
+    if source == target:
+        return values
+    rows, columns = _weights(source, target)
+    maps = values.reshape(math.prod(values.shape[:-2]), *source.shape)
+    totals = _apply(rows, columns, maps)
+    covered = np.outer(rows.sum(1), columns.sum(1)).astype(maps.dtype)
+    if np.isnan(totals).any():
+        valid = ~np.isnan(maps)
+        totals = _apply(rows, columns, np.where(valid, maps, 0))
+        covered = _apply(rows, columns, valid.astype(maps.dtype))
+    totals /= np.where(covered >= MIN_VALID_AREA, covered, np.nan)
+    return totals.reshape(*values.shape[:-2], *target.shape)
+
+
+def regrid(field: xr.DataArray, target: Grid = COMMON_GRID) -> xr.DataArray:
+    """`regrid_values` for a field, lazily if the field is lazy."""
+    regridded = xr.apply_ufunc(
+        functools.partial(regrid_values, source=Grid.of(field), target=target),
+        field,
+        input_core_dims=[["lat", "lon"]],
+        output_core_dims=[["lat", "lon"]],
+        exclude_dims={"lat", "lon"},
+        keep_attrs=True,
+        dask="parallelized",
+        output_dtypes=[field.dtype],
+        dask_gufunc_kwargs={"output_sizes": dict(zip(("lat", "lon"), target.shape, strict=True))},
+    )
+    return regridded.assign_coords(target.coords)

@@ -1,0 +1,1 @@
+"""Classifiers that tell a model's day from an observed one (Brunner and Sippel 2023)."""

@@ -1,0 +1,60 @@
+"""The two preprocessings: the global mean removed, and the seasonal cycle removed too."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from scipy.ndimage import convolve1d
+
+from earthmark.averages import group_sums, ratio
+from earthmark.grids import COMMON_GRID, Floats
+from earthmark.regions import Mask
+
+WINDOW = 31  # days: the seasonal cycle is the mean over ±15
+
+
+class DayMeans(NamedTuple):
+    """For each day of the year, the mean map over some years, and how many days went into it."""
+
+    mean: Floats
+    count: Floats
+
+
+def days_in_year(field: xr.DataArray) -> int:
+    return 360 if field.time.dt.calendar == "360_day" else 365
+
+
+def day_of_year(field: xr.DataArray) -> NDArray[np.integer]:
+    """From 0. Day 366 counts as day 365, so that no day is dropped."""
+    return np.minimum(field.time.dt.dayofyear.values, 365) - 1
+
+
+def day_means(maps: Floats, days: NDArray[np.integer], length: int) -> DayMeans:
+    """A cell that is missing on any of the days is missing from that day of the year."""
+    sums = group_sums(maps, days, np.ones(len(days)), length)
+    count = np.bincount(days, minlength=length).astype(float)
+    complete = sums[:, 1] == count[:, None, None]
+    mean = np.where(complete, sums[:, 0] / np.maximum(count, 1)[:, None, None], np.nan)
+    return DayMeans(mean.astype(np.float32), count)
+
+
+def seasonal_cycle(record: DayMeans, without: DayMeans | None = None) -> Floats:
+    """The mean over ±15 days around each day of the year, less the days in `without`."""
+    total, count = record.mean * record.count[:, None, None], record.count
+    if without:
+        total, count = total - without.mean * without.count[:, None, None], count - without.count
+    total, count = (convolve1d(x, np.ones(WINDOW), axis=0, mode="wrap") for x in (total, count))
+    return ratio(total, count[:, None, None]).astype(np.float32)
+
+
+def remove_global_mean(maps: Floats, mask: Mask) -> Floats:
+    """Subtract from each 2.5° map its area mean over the mask, and put 0 outside the mask.
+
+    A map with a missing cell inside the mask comes out wholly missing: a 0 in that cell would
+    give the dataset away.
+    """
+    weights = COMMON_GRID.areas * mask / COMMON_GRID.areas[mask].sum()
+    inside = np.where(mask, maps, 0)
+    means = np.tensordot(inside, weights).astype(maps.dtype)
+    return (inside - means[:, None, None]) * mask

@@ -1,0 +1,102 @@
+"""A trained classifier, and its file: plain arrays in the safetensors format, with no pickle."""
+
+import importlib
+import json
+import posixpath
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from scipy.special import softmax
+
+from earthmark.errors import EarthmarkError, SourceError, StudyError, explain
+from earthmark.folders import Folder
+from earthmark.grids import COMMON_GRID, Floats
+from earthmark.regions import Mask
+
+FORMAT = 1
+KINDS = ("logistic", "cnn")
+BINARY = {"model": False, "observation": True}
+
+Weights = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """`classes` names each output, and says whether it is an observation."""
+
+    kind: str
+    preprocessing: str
+    mask: Mask
+    classes: dict[str, bool]
+    weights: Weights
+    about: dict[str, Any] = field(default_factory=dict)
+
+    def probabilities(self, maps: Floats) -> Floats:
+        """Of each class, for preprocessed maps (day, 72, 144). NaN for a map with missing cells."""
+        result = np.full((len(maps), len(self.classes)), np.nan)
+        if (whole := ~np.isnan(maps).any((1, 2))).any():
+            logits = method(self.kind).logits(self.weights, maps[whole], self.mask)
+            result[whole] = softmax(logits.astype(float), axis=1)
+        return result
+
+    def observed(self, probabilities: Floats) -> Floats:
+        """The probability of being an observation, from that of each class."""
+        return probabilities[:, list(self.classes.values())].sum(1)
+
+    def to_bytes(self) -> bytes:
+        header = {"format": FORMAT, "kind": self.kind, "preprocessing": self.preprocessing}
+        header |= {"classes": self.classes, "about": self.about}
+        arrays = {name: np.ascontiguousarray(array) for name, array in self.weights.items()}
+        return safetensors.numpy.save(
+            arrays | {"mask": self.mask}, {"earthmark": json.dumps(header)}
+        )
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Classifier":
+        length = int.from_bytes(content[:8], "little")
+        header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["earthmark"])
+        if header.pop("format") > FORMAT or header["kind"] not in KINDS:
+            raise StudyError("a later earthmark wrote this classifier. Upgrade earthmark.")
+        weights = safetensors.numpy.load(content)
+        return cls(mask=weights.pop("mask"), weights=weights, **header)
+
+
+def method(kind: str) -> ModuleType:
+    """The module with a kind's `fit` and `logits`. Only now is PyTorch imported, if at all."""
+    try:
+        return importlib.import_module(f"earthmark.models.{kind}")
+    except ModuleNotFoundError as error:
+        raise needs_extra(error.name) from None
+
+
+def needs_extra(module: str | None) -> StudyError:
+    return StudyError(
+        f"this needs {module}, which comes with earthmark's extra `train`. "
+        "Install it with `pip install '.[train]'` in earthmark's folder."
+    )
+
+
+def load_classifier(url: str) -> Classifier:
+    """Read a file that earthmark wrote, or a published one. Nothing in the file is executed."""
+    from earthmark.models import published
+
+    folder, name = posixpath.split(url)
+    try:
+        content = Folder(folder).read(name)
+    except (FileNotFoundError, IsADirectoryError):
+        raise StudyError(f"{url}: no such classifier file. Check the path.") from None
+    try:
+        is_ours = content[8:9] == b"{"
+        classifier = Classifier.from_bytes(content) if is_ours else published.read(url, content)
+        classifier.probabilities(np.zeros((1, *COMMON_GRID.shape), np.float32))  # do its parts fit?
+    except EarthmarkError as error:
+        raise type(error)(f"{url}: {error}") from None
+    except Exception as error:
+        raise SourceError(
+            f"{url}: not a whole classifier of earthmark's, nor one of Brunner and Sippel's "
+            f"({explain(error)}). Copy or download the file again."
+        ) from error
+    return classifier

@@ -1,0 +1,135 @@
+"""From the datasets of a command or call to a study."""
+
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import xarray as xr
+import yaml
+from dask.base import tokenize
+
+from earthmark.errors import StudyError, redact
+from earthmark.folders import Folder, Path, absolute
+from earthmark.store import Store
+from earthmark.study import Study
+from earthmark.variables import VARIABLES
+
+One = Path | xr.Dataset | xr.DataArray
+Datasets = One | Sequence[One] | Mapping[str, One | Sequence[Path] | Mapping[str, Any]]
+Entries = dict[str, dict[str, Any]]
+
+# The words of a file name that tell files of one dataset apart, rather than datasets.
+_INCIDENTAL = re.compile(
+    "|".join([*VARIABLES, r"[A-Z]*(mon|day|fx)|\dhr|g[nr]\d?|r\d+i\d+p\d+(f\d+)?|ac|mo|atm|ver-\d"])
+    + r"|v?\d{4,}(T\d+)?(-\d{4,})?(-clim)?"
+)
+_HEADER = "# Written by `earthmark evaluate`. Edit it, and then `earthmark run` it. ({})\n"
+
+
+def name_from_path(path: str) -> str:
+    """`tas_Amon_MIROC6_amip_r1i1p1f1_gn_197901-201412.nc` is `MIROC6_amip`. A folder is itself."""
+    folder, last = posixpath.split(redact(absolute(path)).partition("?***")[0])
+    stem, suffix = posixpath.splitext(last)
+    if not re.fullmatch(r"\.(nc\d?|cdf|zarr|h5|\*)", suffix.lower()) and "*" not in last:
+        return last
+    words = [
+        word.strip("*") for word in stem.split("_") if not _INCIDENTAL.fullmatch(word.strip("*"))
+    ]
+    return "_".join(filter(None, words)) or (name_from_path(folder) if folder.strip("/") else stem)
+
+
+def gather(given: Datasets, role: str, entries: Entries) -> list[str]:
+    """Add datasets to `entries`, and return their names.
+
+    Files of one name in one folder are one dataset, as when the shell has expanded a glob.
+    """
+    if isinstance(given, Mapping) and not isinstance(given, xr.Dataset):
+        named = [(str(name), item) for name, item in given.items()]
+    else:
+        named = [("", item) for item in (given if isinstance(given, list | tuple) else [given])]
+    names: dict[tuple[str, str], str] = {}
+    for name, item in named:
+        settings = dict(item) if isinstance(item, dict) else {"path": item}
+        paths = settings.pop("path", [])
+        for path in paths if isinstance(paths, list | tuple) else [paths]:
+            identity, path = _identify(name, path, role)
+            if identity not in names:
+                names[identity] = _unused(identity, role, entries)
+                entries[names[identity]] = {"role": role, "path": [], **settings}
+            entries[names[identity]]["path"].append(path)
+    if not names:
+        raise StudyError(f"no {role} was given. Give a path, or an xarray object.")
+    return list(names.values())
+
+
+def _identify(name: str, path: Any, role: str) -> tuple[tuple[str, str], Any]:
+    """A name for a dataset and the place that it was derived from, if any; and its path."""
+    if isinstance(path, xr.Dataset | xr.DataArray):
+        derived = str(path.attrs.get("source_id", role)), f"/{id(path)}/"
+        return (name, "") if name else derived, path
+    path = str(path)
+    if not name and (match := re.fullmatch(r"([^=:/\\]+)=(.+)", path)) and not os.path.exists(path):
+        name, path = match.groups()
+    path = absolute(path)
+    return (name, "") if name else (name_from_path(path), posixpath.dirname(path)), path
+
+
+def _unused(identity: tuple[str, str], role: str, entries: Entries) -> str:
+    name, folder = identity
+    if not folder and name in entries:
+        raise StudyError(f"{name} names two datasets. Give each its own name, as in NAME=PATH.")
+    options = [
+        name,
+        f"{name}-{role}",
+        *(f"{name}-{number}" for number in range(2, len(entries) + 3)),
+    ]
+    if name in entries and entries[name]["role"] == role:
+        options[1] = f"{posixpath.basename(folder)}-{name}" if posixpath.basename(folder) else name
+    return next(option for option in options if option not in entries)
+
+
+def spill(entries: Entries, store: Store) -> None:
+    """Replace xarray objects by copies in the store, which every worker can reach."""
+    for entry in entries.values():
+        entry["path"] = [
+            p if isinstance(p, str) else _copy_to_store(p, store) for p in entry["path"]
+        ]
+
+
+def _copy_to_store(data: xr.Dataset | xr.DataArray, store: Store) -> str:
+    if isinstance(data, xr.DataArray):
+        if data.name is None:
+            raise StudyError('the DataArray has no name. Give it one, as in `.rename("tas")`.')
+        data = data.to_dataset()
+    key = f"inputs/{tokenize(data)}"
+    if store.mark(key) is None:
+        fresh = data.drop_encoding()  # inherited packing would clip or round new values
+        for name, variable in data.variables.items():
+            if variable.encoding.get("bounds") in fresh.variables:
+                fresh[name].attrs["bounds"] = variable.encoding["bounds"]
+        evenly = {dim: max(sizes) for dim, sizes in fresh.unify_chunks().chunksizes.items()}
+        store.prepare()
+        (fresh.chunk(evenly) if evenly else fresh).to_zarr(
+            store.group(key), mode="w", zarr_format=2
+        )
+        store.finish(key)
+    return store / f"{key}.zarr"
+
+
+def write_study(study: Study, folder: Folder) -> None:
+    """Write `study.yaml`. One that somebody has written or edited is kept under another name."""
+    if folder.has("study.yaml"):
+        old = folder.read("study.yaml")
+        header, _, body = old.partition(b"\n")
+        if header.decode(errors="replace") + "\n" != _HEADER.format(_digest(body)):
+            folder.write(f"study-edited-{_digest(old)}.yaml", old)
+    settings = study.model_dump(mode="json", exclude_defaults=True)
+    text = redact(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+    folder.write("study.yaml", _HEADER.format(_digest(text.encode())) + text)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]

@@ -1,0 +1,246 @@
+"""The command line. Each command imports what it needs itself, so that `--help` is quick."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import earthmark
+from earthmark.errors import EarthmarkError, PartialResults, StudyError, explain
+
+if TYPE_CHECKING:
+    from earthmark.pipelines.results import Results
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit status: 0 all done; 1 some work failed, or nothing could be scored; 2 a wrong command or study.",
+)
+
+_SOURCE = "a file, folder, quoted glob, Zarr store or URL, optionally as NAME=PATH"
+StudyFile = Annotated[str, typer.Argument(metavar="STUDY.yaml", help="The study file.")]
+Only = Annotated[
+    str, typer.Option(metavar="NAME,...", help="Run only these diagnostics.", show_default=False)
+]
+Out = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="The results folder.  [default: earthmark-results/NAME]"),
+]
+StoreUrl = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        help="Where ingested data are kept.  [default: the study's, $EARTHMARK_STORE, or DIR/store]",
+    ),
+]
+Where = Annotated[
+    str,
+    typer.Option(
+        metavar="local|ADDRESS", help="A Dask cluster on this machine, or a scheduler's address."
+    ),
+]
+Report = Annotated[bool, typer.Option(help="Draw the HTML report.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"earthmark {earthmark.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Judge climate models, physical and learned, against observations.
+
+    To begin: earthmark evaluate MODEL --against REFERENCE
+    """
+
+
+@app.command()
+def evaluate(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=f"Each is {_SOURCE}.")],
+    against: Annotated[
+        list[str], typer.Option(metavar="REFERENCE", help="Like a MODEL. Repeat it for several.")
+    ],
+    period: Annotated[
+        str | None,
+        typer.Option(
+            metavar="1981-2013", help="The years to score.  [default: all that a pair shares]"
+        ),
+    ] = None,
+    only: Only = "",
+    out: Out = None,
+    store: StoreUrl = None,
+    cluster: Where = "local",
+    report: Report = True,
+) -> None:
+    """Score models against references, with every diagnostic that the data allow.
+
+    The study that this amounts to is written to DIR/study.yaml. To give a dataset settings, such
+    as `units:`, edit that file and pass it to `earthmark run`.
+    """
+    _finish(
+        earthmark.evaluate(
+            models,
+            against,
+            period=period,
+            only=only,
+            out=out,
+            store=store,
+            cluster=cluster,
+            report=report,
+        )
+    )
+
+
+@app.command()
+def run(
+    study: StudyFile,
+    only: Only = "",
+    out: Out = None,
+    store: StoreUrl = None,
+    cluster: Where = "local",
+    report: Report = True,
+) -> None:
+    """Run a study. Work that the store already holds is not done again."""
+    _finish(earthmark.run(study, only=only, out=out, store=store, cluster=cluster, report=report))
+
+
+@app.command()
+def plan(study: StudyFile, only: Only = "") -> None:
+    """Show what a study would run, over which years and how many bytes, and what it would skip."""
+    from earthmark.pipelines import api, console
+
+    planned = api.plan(study, only=only)
+    console.show_plan(planned)
+    raise typer.Exit(bool(planned.ledger.reasons("failed") or not planned.wanted))
+
+
+@app.command()
+def ingest(
+    study: StudyFile,
+    only: Only = "",
+    out: Out = None,
+    store: StoreUrl = None,
+    cluster: Where = "local",
+) -> None:
+    """Fill the store with what a study needs, and stop."""
+    from earthmark.pipelines import api, console
+
+    ledger, url = api.ingest(study, only=only, out=out, store=store, cluster=cluster)
+    console.show_work(ledger.work)
+    console.show_path("Store", url)
+    raise typer.Exit(bool(ledger.reasons("failed") or not ledger.counts().keys() - {"skipped"}))
+
+
+@app.command()
+def inspect(
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PATH...", help="Files, folders, globs, Zarr stores or URLs of one dataset."
+        ),
+    ],
+) -> None:
+    """Show how a source is understood: variables, units, grid, calendar, span, gaps and doubts."""
+    from earthmark.folders import absolute
+    from earthmark.pipelines import console
+    from earthmark.recipes.catalog import read_catalog
+    from earthmark.study import Input
+
+    sound = console.show_catalog(read_catalog(Input(path=tuple(map(absolute, paths)))))
+    raise typer.Exit(not sound)
+
+
+@app.command()
+def classify(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help=f"Each is {_SOURCE}.")],
+    classifier: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE_OR_URL",
+            help="One that earthmark trained, or Brunner and Sippel's .sav or .h5.",
+        ),
+    ],
+    out: Out = None,
+    store: StoreUrl = None,
+    cluster: Where = "local",
+    report: Report = True,
+) -> None:
+    """Give each day of some datasets its probability of being an observation."""
+    _finish(
+        earthmark.classify(paths, classifier, out=out, store=store, cluster=cluster, report=report)
+    )
+
+
+@app.command()
+def report(
+    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Results folders.")],
+    out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR",
+            help="Where to put report/.  [default: the one DIR, or earthmark-results/combined]",
+        ),
+    ] = None,
+) -> None:
+    """Draw the report of a results folder again, or one report over several."""
+    from earthmark.pipelines import console
+    from earthmark.pipelines.report import report_on
+
+    console.show_path("Report", report_on(folders, out))
+
+
+@app.command()
+def sample(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+) -> None:
+    """Write small synthetic inputs with known answers, and a study of them."""
+    from earthmark.pipelines.sample import write_sample
+
+    print(f"Now try: earthmark run {write_sample(folder)}")
+
+
+def _finish(results: "Results") -> None:
+    from earthmark.pipelines import console
+
+    console.show_results(results)
+    raise typer.Exit(bool(results.failed))
+
+
+def _refuse_expanded_reference(args: Sequence[str]) -> None:
+    """The shell turns `--against obs/*.nc` into one reference and many models."""
+    if args[:1] == ["evaluate"] and len(args) > 1 and not args[1].startswith("-"):
+        for option, value, following in zip(args, args[1:], args[2:], strict=False):
+            if option == "--against" and not following.startswith("-"):
+                raise StudyError(
+                    f"--against takes one path, but {value} is followed by {following}. Put a glob "
+                    "in quotes, repeat --against for each reference, and name all models first."
+                )
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run a command. An error is one message, with no traceback."""
+    args = sys.argv[1:] if args is None else list(args)
+    try:
+        _refuse_expanded_reference(args)
+        with warnings.catch_warnings(action="ignore", category=PartialResults):  # they are printed
+            app(args, prog_name="earthmark")
+    except Exception as error:
+        expected = isinstance(error, EarthmarkError | OSError)
+        advice = (
+            ""
+            if expected
+            else "\nThis is a fault in earthmark. Set EARTHMARK_TRACEBACK=1 to see where."
+        )
+        print(f"error: {explain(error)}{advice}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", 1))

@@ -1,0 +1,163 @@
+"""What the commands print."""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+from dask.utils import format_bytes
+
+from earthmark.errors import SourceError, redact
+from earthmark.folders import Folder
+from earthmark.periods import spell
+from earthmark.pipelines.ingest import plan_blocks
+from earthmark.pipelines.ledger import Work, reasons
+from earthmark.pipelines.plan import Plan
+from earthmark.pipelines.results import Results
+from earthmark.recipes.catalog import Catalog
+from earthmark.recipes.fields import source_field
+from earthmark.recipes.records import Record
+from earthmark.variables import describe
+
+MAX_ROWS = 16  # of a summary table
+MAX_NOTES = 8
+
+
+def _table(title: str, table: pd.DataFrame) -> None:
+    lines = [list(table.columns), *table.astype(str).values.tolist()]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print(f"\n{redact(title)}")
+    for line in lines:
+        print("  " + "  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def show_path(what: str, url: str) -> None:
+    print(f"{what}: {redact(url)}")
+
+
+def _show_reasons(work: Sequence[Work]) -> None:
+    for reason, names in reasons(work, "skipped").items():
+        print(f"skipped {_some(names, 2)}: {reason}")
+    sys.stdout.flush()
+    for reason in reasons(work, "failed"):
+        print(f"error: {reason}", file=sys.stderr)
+
+
+def show_work(work: Sequence[Work]) -> None:
+    _show_reasons(work)
+    counts = Counter(piece.status for piece in work)
+    print("Work: " + ", ".join(f"{counts[s]} {s}" for s in ("done", "reused", "skipped", "failed")))
+
+
+def show_results(results: Results) -> None:
+    for title, table in results.summary().items():
+        _table(title, table.head(MAX_ROWS))
+        if len(table) > MAX_ROWS:
+            print(f"  ... and {len(table) - MAX_ROWS} more rows")
+    print()
+    notes = results.run["notes"]
+    for note in notes[:MAX_NOTES]:
+        print(f"note: {note['dataset']} ({_some(note['about'], 2)}): {note['note']}")
+    if notes[MAX_NOTES:]:
+        print(f"... and {len(notes) - MAX_NOTES} more notes, in run.json and the report")
+    show_work([Work(**work) for work in results.run["work"]])
+    folder = Folder(results.folder)
+    show_path("Numbers", folder / "metrics.csv")
+    if folder.has("report/index.html"):
+        show_path("Report", folder / "report/index.html")
+
+
+def show_plan(plan: Plan) -> None:
+    variables = defaultdict(list)
+    for c in plan.comparisons:
+        for member in c.members:
+            span = c.span([member], lambda array: array.months)
+            years = " against ".join(dict.fromkeys(spell(y) if y else "climatology" for y in span))
+            variables[c.diagnostic.name, c.model, member.member, c.reference.dataset, years].append(
+                c.variable
+            )
+    if variables:
+        columns = ["diagnostic", "model", "member", "reference", "years", "variables"]
+        _table(
+            "Scores",
+            pd.DataFrame([(*k, " ".join(v)) for k, v in variables.items()], columns=columns),
+        )
+    if cast := plan.cast:
+        rows = [
+            (
+                actor.name,
+                "observation" if actor.observation else "model",
+                spell(cast.training_years(actor.members[0].months)) if actor.trained else "none",
+                ", ".join(map(spell, cast.test_periods(actor, actor.members[0].months).values())),
+            )
+            for actor in cast.actors
+        ]
+        title = f"Fingerprint ({', '.join(cast.settings.classifiers)})"
+        _table(title, pd.DataFrame(rows, columns=["dataset", "class", "train", "test"]))
+    sizes: Counter[str] = Counter()
+    for array, blocks in plan_blocks(plan.wanted).items():
+        sizes[array.dataset] += sum(block.source_bytes for block in blocks)
+    sizes["total"] = sizes.total()
+    amounts = pd.DataFrame(
+        {"dataset": list(sizes), "size": list(map(format_bytes, sizes.values()))}
+    )
+    _table("To read, uncompressed, unless the store has it", amounts)
+    print()
+    _show_reasons(plan.ledger.work)
+
+
+def show_catalog(catalog: Catalog) -> bool:
+    """Describe a dataset, and read the first step of each record. Returns whether all is sound."""
+    facts = {
+        "files": catalog.files,
+        "source": catalog.source,
+        "model": catalog.model,
+        "experiment": catalog.experiment,
+    }
+    print(", ".join(f"{name}: {value}" for name, value in facts.items() if value))
+    members, doubts = defaultdict(list), defaultdict(list)
+    faults = list(catalog.faults.values())
+    for record in catalog.records:
+        members[_describe(record)].append(record.member)
+        for note in record.notes:
+            doubts[note].append(record.variable)
+        try:
+            source_field(record.between(record.slots[0], record.slots[0] + 1)).compute()
+        except SourceError as error:
+            faults.append(str(error))
+    columns = ["variable", "units", "frequency", "calendar", "span", "steps", "grid", "members"]
+    _table("Variables", pd.DataFrame([(*k, _some(v)) for k, v in members.items()], columns=columns))
+    _list("Doubts", (f"{_some(sorted(set(names)))}: {note}" for note, names in doubts.items()))
+    _list("Left out", catalog.left_out.values())
+    _list("Faults", faults)
+    return not faults
+
+
+def _describe(record: Record) -> tuple[str, ...]:
+    timeline, layout = record.timeline, record.parts[0].piece.layout
+    name = (
+        record.variable
+        if record.variable.startswith(layout.name)
+        else f"{record.variable} (from {layout.name})"
+    )
+    units = describe(record.variable).units
+    units += f" (from {layout.units})" if (layout.scale, layout.offset) != (1, 0) else ""
+    span = " to ".join(dict.fromkeys(map(timeline.label, record.slots[[0, -1]])))
+    return (
+        name,
+        units,
+        timeline.frequency,
+        timeline.calendar,
+        span,
+        str(record.slots.size),
+        str(record.grid),
+    )
+
+
+def _list(title: str, items: Iterable[str]) -> None:
+    if lines := [f"  {redact(item)}" for item in items]:
+        print("", title, *lines, sep="\n")

@@ -1,0 +1,69 @@
+"""Diagnostics. Each module here declares one, as `DIAGNOSTIC`, and is found without a list."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import xarray as xr
+
+from earthmark.pipelines.statistics import Statistic
+from earthmark.study import DiagnosticSettings
+
+
+class Metric(NamedTuple):
+    """One number. One that is undefined (NaN) is left out of the results."""
+
+    region: str
+    season: str
+    statistic: str
+    value: float
+    units: str = "1"
+
+
+@dataclass
+class Scores:
+    """What a diagnostic finds for one member of a model against one reference.
+
+    Fields whose names begin with `reference` are kept once, and the others for every member.
+    """
+
+    metrics: list[Metric]
+    fields: xr.Dataset = field(default_factory=xr.Dataset)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Need:
+    """A statistic of the variable being scored, or else of the first of `variables` at hand."""
+
+    statistic: Statistic
+    variables: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """`score(model, reference, variable, settings)` gets one Dataset for each side, which holds
+    the variables of all the statistics that `needs(variable, settings)` names.
+    """
+
+    name: str
+    title: str
+    needs: Callable[[str, Any], Sequence[Need]]
+    score: Callable[[xr.Dataset, xr.Dataset, str, Any], Scores]
+    headline: Mapping[str, Sequence[str]]  # the rows of the summary, as allowed values by column
+    variables: tuple[str, ...] = ()  # those it can score; by default any
+    settings: type[DiagnosticSettings] = DiagnosticSettings
+    min_years: int = 1
+    unbroken: bool = False  # whether the years must follow each other with no month missing
+    version: int = 1  # raise it when the scores change
+
+
+@functools.cache
+def diagnostics() -> dict[str, Diagnostic]:
+    modules = (
+        importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
+    )
+    return {module.DIAGNOSTIC.name: module.DIAGNOSTIC for module in modules}

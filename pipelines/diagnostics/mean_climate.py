@@ -1,0 +1,138 @@
+"""The mean climate: errors of the monthly climatology on the 2.5° grid (Gleckler et al. 2008)."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from earthmark.averages import ratio
+from earthmark.calendars import MONTHS, month_lengths
+from earthmark.errors import Unsuitable
+from earthmark.grids import COMMON_GRID, Floats
+from earthmark.pipelines.diagnostics import Diagnostic, Metric, Need, Scores
+from earthmark.pipelines.measures import area_mean, compare
+from earthmark.pipelines.statistics import Climatology
+from earthmark.regions import Box, is_land
+
+SEASONS = {"djf": [11, 0, 1], "mam": [2, 3, 4], "jja": [5, 6, 7], "son": [8, 9, 10]}
+MAPS = ("ann", *SEASONS)
+BANDS = {"global": Box(), "NHEX": Box(30, 90), "SHEX": Box(-90, -30), "TROPICS": Box(-30, 30)}
+
+
+@functools.cache
+def region_weights() -> dict[str, Floats]:
+    """Cell areas inside each region, and 0 outside: each band whole, over land and over ocean."""
+    land = is_land(COMMON_GRID)
+    return {
+        (surface + band).replace("_global", ""): COMMON_GRID.areas * box.mask(COMMON_GRID) * cells
+        for surface, cells in (("", True), ("land_", land), ("ocean_", ~land))
+        for band, box in BANDS.items()
+    }
+
+
+def seasonal_maps(months: Floats, calendar: str) -> Floats:
+    """The annual and the four seasonal means of a climatology (12, ...).
+
+    As in PMP, the annual mean is the plain mean of the months present. A season weighs its
+    months by their true length, and is missing if one of them is.
+    """
+    days = month_lengths(calendar)
+    annual = ratio(np.nansum(months, 0), (~np.isnan(months)).sum(0))
+    seasons = [np.average(months[s], 0, weights=days[s]) for s in SEASONS.values()]
+    return np.stack([annual, *seasons])
+
+
+def space_time_std(months: Floats, weights: Floats) -> Floats:
+    """√(mean over t of ⟨(x_t − μ)²⟩), with μ the mean over t of ⟨x_t⟩."""
+    departures = months - np.nanmean(months)
+    mean, square = (area_mean(departures**n, weights).mean(0) for n in (1, 2))
+    return np.sqrt(np.maximum(square - mean**2, 0))
+
+
+def zonal_measures(model: Floats, reference: Floats, weights: Floats) -> dict[str, Floats]:
+    """Errors of the zonal mean [x] over shared cells, and of the departure from it, x − [x].
+
+    A row of the zonal mean weighs Δsin φ, however few cells it holds.
+    """
+    shared = (weights > 0) & ~np.isnan(model - reference)
+    m, o = (
+        ratio(np.where(shared, x, 0).sum(1), shared.sum(1))[:, None] for x in (model, reference)
+    )
+    eddies = compare(model - m, reference - o, weights)
+    return {
+        "rms_y": np.sqrt(area_mean((m - o) ** 2, COMMON_GRID.areas[:, :1])),
+        "rms_devzm": eddies["rms"],
+        "std_xy_devzm": eddies["std"],
+        "std-obs_xy_devzm": eddies["std-obs"],
+    }
+
+
+def has_opposite_sign(variable: str, model: Floats, reference: Floats) -> bool:
+    """PMP's test of annual maps for a wind stress that is counted the other way round."""
+    if variable not in ("tauu", "tauv"):
+        return False
+    trades = area_mean(model, COMMON_GRID.areas * Box(-10, 10).mask(COMMON_GRID))
+    opposed = compare(model, reference, COMMON_GRID.areas)["cor"] < 0
+    return bool(opposed or (variable == "tauu" and trades > 0))
+
+
+def mean_climate(model: xr.DataArray, reference: xr.DataArray, variable: str) -> Scores:
+    """Score one climatology against another. Both are as the `Climatology` statistic gives them."""
+    notes = []
+    m, o = (
+        np.concatenate([seasonal_maps(x.values, x.calendar), x.values]) for x in (model, reference)
+    )
+    shared = COMMON_GRID.areas[~np.isnan(m[0] - o[0])].sum()
+    if not shared:
+        raise Unsuitable("the two have no cell of the 2.5° grid in common.")
+    if shared < 0.9:
+        notes.append(
+            f"scores cover only the {shared:.0%} of the globe where both sides have values"
+        )
+    if has_opposite_sign(variable, m[0], o[0]):
+        m = -m
+        notes.append("the model's sign is flipped, since it opposes the reference's")
+    fields = xr.Dataset(
+        {
+            name: (
+                ("season", "lat", "lon"),
+                maps[: len(MAPS)].astype(np.float32),
+                {"units": model.units},
+            )
+            for name, maps in (("model", m), ("reference", o))
+        },
+        {"season": list(MAPS), "lat": model.lat.variable, "lon": model.lon.variable},
+    )
+    return Scores(list(_metrics(m, o, model.units)), fields, notes)
+
+
+def _metrics(m: Floats, o: Floats, units: str) -> Iterator[Metric]:
+    weights = np.stack(list(region_weights().values()))
+    measures = compare(m, o, weights)
+    months = slice(len(MAPS), None)
+    whole_year = {
+        "rms_xyt": np.sqrt(np.mean(measures["rms"][months] ** 2, 0)),
+        "std_xyt": space_time_std(m[months], weights),
+        "std-obs_xyt": space_time_std(o[months], weights),
+    }
+    for r, region in enumerate(region_weights()):
+        for name, values in measures.items():
+            for season, value in zip((*MAPS, *MONTHS), values[:, r], strict=True):
+                yield Metric(region, season, f"{name}_xy", value, "1" if name == "cor" else units)
+        annual = {name: values[r] for name, values in whole_year.items()}
+        for name, value in (annual | zonal_measures(m[0], o[0], weights[r])).items():
+            yield Metric(region, "ann", name, float(value), units)
+
+
+DIAGNOSTIC = Diagnostic(
+    name="mean_climate",
+    title="Mean climate",
+    needs=lambda variable, settings: [Need(Climatology())],
+    score=lambda m, o, variable, settings: mean_climate(m.climatology, o.climatology, variable),
+    headline={
+        "region": ["global"],
+        "season": ["ann"],
+        "statistic": ["bias_xy", "rms_xy", "cor_xy"],
+    },
+)

@@ -1,0 +1,1 @@
+"""Fingerprint experiments: what gives a model away."""

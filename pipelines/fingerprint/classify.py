@@ -1,0 +1,109 @@
+"""Applying a finished classifier to new datasets."""
+
+from earthmark.calendars import SNAPSHOT
+from earthmark.errors import EarthmarkError, Unsuitable
+from earthmark.folders import Path
+from earthmark.models.classifier import Classifier
+from earthmark.pipelines.arrays import Array, whole_years
+from earthmark.pipelines.cluster import Cluster, with_progress
+from earthmark.pipelines.fingerprint.cast import temperature
+from earthmark.pipelines.fingerprint.days import Days, cycle_of, write_days
+from earthmark.pipelines.fingerprint.verdicts import add_dataset, daily_probabilities, predict
+from earthmark.pipelines.ingest import Holdings, fill_store
+from earthmark.pipelines.ledger import Ledger
+from earthmark.pipelines.plan import read_catalogs
+from earthmark.pipelines.reduce import reduce_all
+from earthmark.pipelines.results import Findings, Results, claim_folder
+from earthmark.pipelines.runner import conclude
+from earthmark.store import Store, make_key
+from earthmark.study import Study
+
+
+def classify_study(
+    study: Study, classifier: Classifier, out: Path, store: Store, cluster: str | None, report: bool
+) -> Results:
+    plan = read_catalogs(study)
+    ledger = plan.ledger
+    frequencies = (
+        ("day",) if classifier.preprocessing == "seasonal_cycle" else ("day", "mon", SNAPSHOT)
+    )
+    for name, catalog in plan.catalogs.items():
+        try:
+            for array in temperature(name, catalog, frequencies):
+                plan.want([array], tuple(array.record.timeline.years(array.record.slots).tolist()))
+        except EarthmarkError as error:  # every dataset here was asked for by name
+            ledger.add("predict", name, "failed", str(error))
+    folder = claim_folder(out, "classification")
+    store.prepare()
+    with Cluster(cluster) as workers:
+        holdings = fill_store(study, plan.wanted, store, workers, ledger)
+        wanted = []
+        for array in holdings.sound:
+            try:
+                wanted.append(_days(array, classifier, holdings, ledger))
+            except Unsuitable as error:
+                ledger.add("predict", str(array), "failed", str(error))
+        errors = reduce_all(
+            [days.cycle for days in wanted if days.cycle], holdings, workers, ledger
+        )
+        wanted = [days for days in wanted if not days.cycle or days.cycle.key not in errors]
+        errors = write_days(wanted, holdings, workers, ledger)
+    return conclude(
+        plan,
+        _findings([d for d in wanted if d.key not in errors], classifier, store, ledger),
+        folder,
+        store,
+        report,
+    )
+
+
+def _days(array: Array, classifier: Classifier, holdings: Holdings, ledger: Ledger) -> Days:
+    slots, cycle = holdings.slots(array), None
+    if not slots.size:
+        raise Unsuitable(f"{array.dataset} has no whole day of {array.record.variable}.")
+    if array.frequency != "day":
+        maps = "monthly means" if array.frequency == "mon" else "single maps"
+        ledger.note(
+            array.dataset,
+            "fingerprint",
+            f"these are {maps}, and the classifier was trained on daily means",
+        )
+    if classifier.preprocessing == "seasonal_cycle":
+        if len({month % 12 for month in holdings.months(array)}) < 12:
+            raise Unsuitable(
+                f"{array.dataset} is shorter than a year, and this classifier needs the seasonal cycle "
+                "removed. Give a longer record, or a classifier for the global mean removed."
+            )
+        cycle = cycle_of(array, tuple(sorted(set(array.timeline.years(slots).tolist()))), holdings)
+        count, usual = (
+            len(whole_years(holdings.months(array))),
+            classifier.about.get("cycle_years", 20),
+        )
+        if count <= usual:
+            note = f"short record: its seasonal cycle is from {count} years, and the classifier knows cycles from {usual}"
+            ledger.note(array.dataset, "fingerprint", note)
+    return Days.of(array, slots, classifier.mask, cycle, True, holdings)
+
+
+def _findings(wanted: list[Days], classifier: Classifier, store: Store, ledger: Ledger) -> Findings:
+    identity = make_key(classifier.kind, classifier.weights)
+    observed = {
+        days: classifier.observed(predict(classifier, identity, days, store, ledger))
+        for days in with_progress("Classifying", wanted, len(wanted))
+    }
+    findings = Findings()
+    for name in dict.fromkeys(days.array.dataset for days in observed):
+        members = {days: p for days, p in observed.items() if days.array.dataset == name}
+        if not add_dataset(findings, members, None, "", ""):
+            reason = (
+                f"{name}: every day lacks cells that the classifier uses. It needs the whole ocean."
+            )
+            ledger.add("predict", name, "failed", reason)
+    if observed:
+        names = {
+            "diagnostic": "fingerprint",
+            "classifier": classifier.kind,
+            "preprocessing": classifier.preprocessing,
+        }
+        findings.add_fields(["fingerprint"], daily_probabilities(observed, {}).assign_attrs(names))
+    return findings

@@ -1,0 +1,55 @@
+"""Area-weighted measures of how two maps differ."""
+
+import numpy as np
+
+from earthmark.averages import ratio
+from earthmark.grids import Floats
+
+
+def _sum(maps: Floats, weights: Floats) -> Floats:
+    return np.tensordot(maps, weights, axes=((-2, -1), (-2, -1)))
+
+
+def area_mean(maps: Floats, weights: Floats) -> Floats:
+    """⟨x⟩ = Σwx / Σw over the cells where x is present.
+
+    `maps` is (..., lat, lon), and `weights` is (lat, lon) or (region, lat, lon). The result has
+    the leading axes of the one and then of the other.
+    """
+    present = ~np.isnan(maps)
+    if present.all():
+        return ratio(_sum(maps, weights), weights.sum((-2, -1)))
+    return ratio(_sum(np.where(present, maps, 0), weights), _sum(present, weights))
+
+
+def _spread(mean_square: Floats, mean: Floats) -> Floats:
+    return np.sqrt(np.maximum(mean_square - mean**2, 0))
+
+
+def compare(model: Floats, reference: Floats, weights: Floats) -> dict[str, Floats]:
+    """PMP's measures of m against o, over the cells where both are present. Shapes as `area_mean`.
+
+    bias = ⟨m − o⟩, mae = ⟨|m − o|⟩, rms = √⟨(m − o)²⟩, rmsc = σ(m − o) and
+    cor = ⟨(m − ⟨m⟩)(o − ⟨o⟩)⟩ / σ(m)σ(o), where σ has no n − 1 correction. Also `mean` = ⟨m⟩,
+    `std` = σ(m), and the same of o as `mean-obs` and `std-obs`.
+    """
+    error = np.subtract(model, reference, dtype=float)
+    # Moments about a value from the map itself keep their digits, and are 0 for a uniform one.
+    origin = np.nan_to_num(np.fmax.reduce(reference, None))
+    o = np.where(np.isnan(error), np.nan, np.subtract(reference, origin, dtype=float))
+    m = o + error
+    products = (m, o, m * m, o * o, m * o, error, abs(error), error * error)
+    mean_m, mean_o, mm, oo, mo, bias, mae, square = (area_mean(x, weights) for x in products)
+    std_m, std_o = _spread(mm, mean_m), _spread(oo, mean_o)
+    varies = np.minimum(std_m, std_o) > 1e-6 * np.sqrt(np.maximum(mm, oo))
+    return {
+        "bias": bias,
+        "mae": mae,
+        "rms": np.sqrt(square),
+        "rmsc": _spread(square, bias),
+        "cor": ratio(mo - mean_m * mean_o, std_m * std_o * varies).clip(-1, 1),
+        "mean": mean_m + origin,
+        "mean-obs": mean_o + origin,
+        "std": std_m,
+        "std-obs": std_o,
+    }

@@ -1,0 +1,103 @@
+"""One pass over each stored array, for all the statistics that anyone wants of it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import xarray as xr
+from distributed import Future
+
+from earthmark.grids import Grid, regrid
+from earthmark.periods import Years, spell
+from earthmark.pipelines.arrays import Array, years_with_data
+from earthmark.pipelines.cluster import Cluster
+from earthmark.pipelines.ingest import Holdings
+from earthmark.pipelines.ledger import Ledger
+from earthmark.pipelines.statistics import Statistic
+from earthmark.regions import land_fraction
+from earthmark.store import make_key
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A statistic of some years of an array."""
+
+    statistic: Statistic
+    array: Array
+    years: Years
+    land: Array | None
+    key: str
+
+    @classmethod
+    def of(
+        cls,
+        statistic: Statistic,
+        array: Array,
+        years: Years,
+        holdings: Holdings,
+        land: Array | None = None,
+    ) -> Self:
+        if statistic.keeps_time:
+            years = years_with_data(holdings.months(array))
+        land = land if statistic.uses_land else None
+        inputs = [holdings.keys(source, years) for source in (array, land) if source]
+        name = f"statistics/{type(statistic).__name__}_{array.record.variable}"
+        return cls(
+            statistic,
+            array,
+            years,
+            land,
+            make_key(name, statistic, statistic.version, years, inputs),
+        )
+
+    def lazy(self, holdings: Holdings) -> xr.Dataset:
+        field = holdings.field(self.array, self.years)
+        if self.statistic.uses_land:
+            grid = Grid.of(field)
+            if self.land:
+                percent = holdings.field(self.land, ()).compute(scheduler="synchronous")
+                land = regrid(percent, grid).fillna(0).values / 100
+            else:
+                land = land_fraction(grid)
+            field = field.assign_coords(land=(("lat", "lon"), land))
+        return self.statistic.reduce(field)
+
+    def __str__(self) -> str:
+        return f"{type(self.statistic).__name__} of {self.array} {spell(self.years) if self.years else ''}".strip()
+
+
+def reduce_all(
+    reductions: Iterable[Reduction], holdings: Holdings, cluster: Cluster, ledger: Ledger
+) -> dict[str, BaseException]:
+    """Compute and store the reductions that the store lacks. Returns the errors, by key."""
+    store = holdings.store
+    by_array = defaultdict(list)
+    for reduction in {reduction.key: reduction for reduction in reductions}.values():
+        if store.mark(reduction.key):
+            ledger.add("reduce", str(reduction), "reused")
+        else:
+            by_array[reduction.array].append(reduction)
+
+    def launch(together: list[Reduction]) -> Future:
+        # One graph for all of them, so that each stored chunk is read once.
+        results = cluster.client.compute([reduction.lazy(holdings) for reduction in together])
+        keys = [reduction.key for reduction in together]
+        return cluster.client.submit(
+            lambda done: list(map(store.save, keys, done)), results, pure=False
+        )
+
+    def size(together: list[Reduction]) -> int:
+        return sum(block.source_bytes for block in holdings.blocks[together[0].array])
+
+    errors = {}
+    for together, outcome in cluster.run(
+        "Reducing", sorted(by_array.values(), key=size, reverse=True), launch
+    ):
+        for reduction in together:
+            if isinstance(outcome, BaseException):
+                errors[reduction.key] = outcome
+                ledger.stopped("reduce", str(reduction), outcome)
+            else:
+                ledger.add("reduce", str(reduction), "done")
+    return errors

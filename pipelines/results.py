@@ -1,0 +1,241 @@
+"""The results of a run, and the folder that holds them."""
+
+import functools
+import io
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+import pandas as pd
+import xarray as xr
+from dask.base import tokenize
+
+from earthmark.errors import StudyError
+from earthmark.folders import Folder, Path, absolute
+from earthmark.periods import Years
+from earthmark.pipelines.diagnostics import diagnostics
+from earthmark.recipes.files import RESULTS_MARKER
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT = 1
+MEAN = "mean"  # the `member` of an ensemble's own rows
+NAMES = [
+    "diagnostic",
+    "case",
+    "dataset",
+    "member",
+    "reference",
+    "variable",
+    "region",
+    "season",
+    "statistic",
+]
+COLUMNS = [*NAMES, "value", "low", "high", "units", "start", "end"]
+_TYPES = dict.fromkeys([*NAMES, "units"], "str") | dict.fromkeys(["value", "low", "high"], "float")
+_TYPES |= {"start": "Int64", "end": "Int64"}
+_OURS = ("metrics.csv", "fields.zarr", "report", "run.json", "pmp", "classifiers")
+_FORMULA = r"^(?='*[-=+@\t\r])"  # how a cell begins that a spreadsheet would run
+
+
+@dataclass
+class Findings:
+    """Rows and fields as they are gathered."""
+
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    fields: dict[str, xr.Dataset] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)  # by their path in the results folder
+
+    def add_rows(self, metrics: Iterable[Any], years: Years, **names: str) -> None:
+        span = {"start": years[0], "end": years[-1]} if years else {}
+        self.rows += [names | span | metric._asdict() for metric in metrics]
+
+    def add_fields(self, path: Sequence[str], fields: xr.Dataset) -> None:
+        self.fields["/".join(map(path_safe, path))] = fields
+
+    def __ior__(self, other: "Findings") -> Self:
+        self.rows += other.rows
+        self.fields |= other.fields
+        self.files |= other.files
+        return self
+
+    def table(self) -> pd.DataFrame:
+        table = pd.DataFrame(self.rows, columns=COLUMNS)
+        return (
+            table.fillna(dict.fromkeys([*NAMES, "units"], ""))
+            .astype(_TYPES)
+            .drop_duplicates(ignore_index=True)
+        )
+
+
+def path_safe(name: str) -> str:
+    """A name as one step of a path, and no other name's."""
+    return re.sub(r"^[._]", lambda first: f"%{ord(first[0]):X}", quote(name, safe=" +(),"))
+
+
+def claim_folder(out: Path, kind: str) -> Folder:
+    """A folder to write results in, unless that would overwrite something that is not like them."""
+    folder = Folder(absolute(out))
+    try:
+        marker = folder.read_json(RESULTS_MARKER)
+        taken = sorted(set(folder.names()).intersection(_OURS))
+        if taken and (marker or {}).get("kind") != kind:
+            raise StudyError(
+                f"{out}: would overwrite its {', '.join(taken)}. Choose another `--out`."
+            )
+        folder.write(RESULTS_MARKER, json.dumps({"kind": kind}))
+    except OSError as error:
+        raise StudyError(
+            f"{out}: cannot be written ({error.strerror}). Choose another `--out`."
+        ) from None
+    return folder
+
+
+@dataclass
+class Results:
+    """What a run found: `metrics` has one number a row, and `fields` the data behind the figures.
+
+    `run` is the content of `run.json`: the settings, the inputs, and what became of all the work.
+    """
+
+    metrics: pd.DataFrame
+    fields: xr.DataTree
+    run: dict[str, Any]
+    folder: str
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Read a results folder."""
+        folder = Folder(absolute(path))
+        run = folder.read_json("run.json")
+        if not isinstance(run, dict) or "format" not in run:
+            raise StudyError(
+                f"{path}: holds no finished results (no run.json). Run the study first."
+            )
+        if run["format"] > FORMAT:
+            raise StudyError(f"{path}: a later earthmark wrote these results. Upgrade earthmark.")
+        blank = {name: [""] for name in ("value", "low", "high", "start", "end")}
+        text = io.BytesIO(folder.read("metrics.csv"))
+        metrics = pd.read_csv(text, dtype=_TYPES, keep_default_na=False, na_values=blank)
+        for name in ("dataset", "member", "reference"):
+            metrics[name] = metrics[name].str.replace(rf"^'{_FORMULA[1:]}", "", regex=True)
+        fields = xr.open_datatree(folder / "fields.zarr", engine="zarr", decode_timedelta=False)
+        return cls(metrics, fields, run, folder.url)
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Write the folder. `run.json` goes first and comes last, so a torn one is never read."""
+        folder = Folder(self.folder)
+        before = folder.read_json("run.json") or {}
+        folder.remove("run.json")
+        self.run["format"] = FORMAT
+        self.run["fields"] = tokenize(
+            {node.path: node.to_dataset() for node in self.fields.subtree}
+        )
+        if before.get("fields") != self.run["fields"] or not folder.has("fields.zarr"):
+            folder.remove("fields.zarr")
+            with (
+                warnings.catch_warnings()
+            ):  # that consolidated metadata is not yet in Zarr 3's spec
+                warnings.simplefilter("ignore", UserWarning)
+                self.fields.to_zarr(folder / "fields.zarr", mode="w", write_empty_chunks=True)
+        names = {
+            n: self.metrics[n].str.replace(_FORMULA, "'", regex=True)
+            for n in ("dataset", "member", "reference")
+        }
+        folder.write(
+            "metrics.csv", self.metrics.assign(**names).to_csv(index=False, float_format="%.9g")
+        )
+        for name, content in files.items():
+            folder.write(name, content)
+        folder.write("run.json", json.dumps(self.run, indent=1, ensure_ascii=False))
+
+    @property
+    def failed(self) -> list[dict[str, str]]:
+        """The work that failed, each with its `name` and `reason`."""
+        return [work for work in self.run["work"] if work["status"] == "failed"]
+
+    def select(self, diagnostic: str, **allowed: str | Sequence[str]) -> pd.DataFrame:
+        """Rows of a diagnostic, with one for each dataset: an ensemble's mean, or the only member."""
+        rows = self.metrics[self.metrics.diagnostic == diagnostic]
+        for column, values in allowed.items():
+            rows = rows[rows[column].isin([values] if isinstance(values, str) else values)]
+        place = [name for name in NAMES if name != "member"]
+        return rows[(rows.member == MEAN) | (rows.groupby(place).member.transform("nunique") == 1)]
+
+    def datasets(self, diagnostic: str) -> list[xr.Dataset]:
+        """The groups of `fields` that belong to a diagnostic. Their attributes say what they are."""
+        nodes = sorted(self.fields.subtree, key=lambda node: node.path)
+        return [
+            node.to_dataset().load() for node in nodes if node.attrs.get("diagnostic") == diagnostic
+        ]
+
+    def summary(self) -> dict[str, pd.DataFrame]:
+        """A short table of headline numbers for each diagnostic, by its title."""
+        tables = {d.title: self.select(name, **d.headline) for name, d in diagnostics().items()}
+        rows = self.select("fingerprint")
+        if "all" in set(rows.dataset):
+            rows = rows[(rows.dataset == "all") & rows.statistic.str.endswith(".balanced_accuracy")]
+            parts = rows.statistic.str.split(".")
+            rows = rows.assign(
+                classifier=parts.str[0], preprocessing=parts.str[1], statistic=parts.str[2]
+            )
+        tables["Fingerprint"] = rows
+        return {title: _pivot(rows) for title, rows in tables.items() if len(rows)}
+
+    @functools.cached_property
+    def figures(self) -> dict[str, Callable[[], "Figure"]]:
+        """A function for each figure of the report, by its title. Call one to draw it."""
+        from earthmark.pipelines.report.figures import plates
+
+        return {plate.title: plate.draw for plate in plates(self)}
+
+    def __repr__(self) -> str:
+        tables = (
+            f"{title}\n{table.to_string(index=False)}" for title, table in self.summary().items()
+        )
+        return "\n\n".join([f"earthmark results in {self.folder}", *tables])
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<h4>{t}</h4>{table.to_html(index=False)}" for t, table in self.summary().items()
+        )
+
+
+def _pivot(rows: pd.DataFrame) -> pd.DataFrame:
+    """Statistics side by side, beside the columns that tell the rows apart."""
+    years = (rows.start.astype(str) + "-" + rows.end.astype(str)).where(rows.start.notna(), "")
+    rows = rows.assign(years=years, value=rows.value.map("{:.3g}".format))
+    always = (
+        {"dataset", "reference", "variable"}
+        if "classifier" not in rows
+        else {"case", "classifier", "preprocessing"}
+    )
+    labels = [
+        n
+        for n in (
+            "case",
+            "classifier",
+            "preprocessing",
+            "dataset",
+            "reference",
+            "variable",
+            "region",
+            "season",
+        )
+        if n in rows
+    ]
+    index = [n for n in labels if rows[n].any() and (n in always or rows[n].nunique() > 1)]
+    index += ["years"] * bool(years.any())
+    units = rows[rows.units != "1"].groupby(index).units.first()
+    table = rows.pivot_table("value", index, "statistic", "first", sort=False).fillna("")
+    return (
+        (table.assign(units=units) if len(units) else table)
+        .fillna("")
+        .reset_index()
+        .rename_axis(columns=None)
+    )

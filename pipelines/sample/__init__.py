@@ -1,0 +1,147 @@
+"""Small synthetic inputs with known answers. `docs/sample.md` lists what is planted."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from earthmark.calendars import Timeline
+from earthmark.errors import StudyError
+from earthmark.grids import Grid, lat_bounds, lon_bounds
+from earthmark.pipelines.cluster import with_progress
+from earthmark.pipelines.sample.layouts import (
+    ALOFT,
+    fields,
+    write_cmip,
+    write_era5,
+    write_gpcp,
+    write_zarr,
+)
+from earthmark.pipelines.sample.world import Flaws, World
+
+YEARS = {"mon": range(1991, 2011), "day": range(2001, 2006)}
+BLOW_UP = 12 * 2007 + 5  # June 2007, in months from January of year 0
+
+
+def _grid(lat: np.ndarray, columns: int) -> Grid:
+    lon = np.arange(columns) * 360 / columns
+    return Grid(lat, lon, lat_bounds(lat), lon_bounds(lon))
+
+
+def _gaussian(rows: int) -> Grid:
+    return _grid(np.degrees(np.arcsin(np.polynomial.legendre.leggauss(rows)[0])), 2 * rows)
+
+
+class Run(NamedTuple):
+    dataset: str
+    weather: str
+    flaws: Flaws
+    grid: Grid
+    calendar: str
+    write: Callable[[World, xr.Dataset, Path], None]
+    variables: tuple[str, ...] = ("tas", "ts", "psl", "pr", *ALOFT)
+    blows_up: bool = False
+
+
+def _cmip(model: str, number: int, flaws: Flaws, grid: Grid, calendar: str, **more: object) -> Run:
+    member = f"r{number}i1p1f1"
+    write = partial(write_cmip, model=model, member=member)
+    return Run(model, f"{model} {member}", flaws, grid, calendar, write)._replace(**more)  # type: ignore[arg-type]
+
+
+POLE_CENTRED = _grid(np.linspace(-90, 90, 37), 72)
+ASTER = Flaws(
+    warm_bias=1.0,
+    warm_pool=2.0,
+    grain=0.6,
+    wind=1.2,
+    rain=1.2,
+    monsoon_delay=0.7,
+    modes=1.4,
+    mjo=0.3,
+)
+ASTER_HR = Flaws(
+    warm_bias=0.5,
+    warm_pool=1.2,
+    grain=0.6,
+    wind=1.1,
+    rain=1.1,
+    monsoon_delay=0.4,
+    modes=1.2,
+    mjo=0.6,
+)
+BIRCH = Flaws(
+    warm_bias=-0.8,
+    warm_pool=1.6,
+    grain=0.6,
+    wind=0.85,
+    rain=0.9,
+    monsoon_delay=-0.5,
+    modes=0.7,
+    mjo=1.3,
+)
+CEDAR = Flaws(warm_bias=0.2, warm_pool=1.0, grain=0.6, wind=0.97, rain=1.03)
+RUNS = [
+    Run(
+        "Reanalysis",
+        "truth",
+        Flaws(),
+        POLE_CENTRED,
+        "standard",
+        write_era5,
+        ("tas", "ts", "psl", *ALOFT),
+    ),
+    Run(
+        "Reanalysis-B",
+        "truth",
+        Flaws(warm_bias=0.1),
+        Grid.regular(5),
+        "standard",
+        partial(write_zarr, zarr_format=2),
+        ("tas",),
+    ),
+    Run("Rain", "truth", Flaws(), Grid.regular(5), "standard", write_gpcp, ("pr",)),
+    _cmip("Aster", 1, ASTER, _gaussian(32), "noleap"),
+    _cmip("Aster", 2, ASTER, _gaussian(32), "noleap", blows_up=True),
+    _cmip("Aster-HR", 1, ASTER_HR, _gaussian(48), "noleap"),
+    _cmip("Birch", 1, BIRCH, POLE_CENTRED, "360_day"),
+    Run(
+        "Cedar",
+        "Cedar",
+        CEDAR,
+        Grid.regular(5),
+        "proleptic_gregorian",
+        partial(write_zarr, zarr_format=3),
+    ),
+]
+
+
+def write_sample(path: str) -> Path:
+    """Write the inputs and their study into a new folder. Returns the study's path."""
+    root = Path(path).expanduser()
+    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise StudyError(f"{path}: exists and is not empty. Give a new folder for the sample.")
+    for run in with_progress("Generating", RUNS, len(RUNS)):
+        (root / run.dataset).mkdir(parents=True, exist_ok=True)
+        for frequency, years in YEARS.items():
+            world = World(
+                run.dataset + run.weather,
+                run.weather,
+                run.flaws,
+                run.grid,
+                Timeline(run.calendar, frequency),
+                years,
+            )
+            dataset = fields(
+                world, tuple(v for v in run.variables if frequency == "mon" or v in ("tas", "pr"))
+            )
+            if run.blows_up and frequency == "mon":
+                dataset["ua"][world.slots >= BLOW_UP] *= 1e4
+            run.write(world, dataset, root / run.dataset)
+    study = root / "study.yaml"
+    study.write_bytes((files(__name__) / "study.yaml").read_bytes())
+    return study

@@ -1,0 +1,257 @@
+"""Scoring: from stored statistics to the rows of `metrics.csv` and the fields behind figures."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import earthmark
+from earthmark.calendars import Timeline
+from earthmark.errors import EarthmarkError, Unsuitable
+from earthmark.periods import Years, spell
+from earthmark.pipelines.cluster import Cluster
+from earthmark.pipelines.comparisons import Comparison, Side, Span
+from earthmark.pipelines.diagnostics import Metric, Scores, diagnostics
+from earthmark.pipelines.ingest import Holdings
+from earthmark.pipelines.ledger import Ledger
+from earthmark.pipelines.reduce import Reduction, reduce_all
+from earthmark.pipelines.results import MEAN, Findings
+from earthmark.store import Store, make_key
+from earthmark.study import DiagnosticSettings
+
+Stored = list[tuple[str, Years]]  # the key of each statistic of one side, and the years to take
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """One member against the reference, over one span."""
+
+    comparison: Comparison
+    member: Side
+    span: Span
+    reductions: tuple[list[Reduction], ...]  # of the model, and of the reference
+    key: str
+
+    def __str__(self) -> str:
+        return f"{self.comparison.label(self.member.member)} {spell(self.span.years) if self.span.years else ''}".strip()
+
+
+@dataclass(frozen=True)
+class _Ensemble:
+    comparison: Comparison
+    alone: list[Scoring]  # each member over its own longest span
+    together: list[Scoring]  # each member over the span that all share
+
+
+def score_all(
+    comparisons: Sequence[Comparison], holdings: Holdings, cluster: Cluster, ledger: Ledger
+) -> Findings:
+    store = holdings.store
+    ensembles = [_ensemble(comparison, holdings, ledger) for comparison in comparisons]
+    scorings = {s.key: s for e in ensembles for s in (*e.alone, *e.together)}
+    missing = {key: scoring for key, scoring in scorings.items() if not store.mark(key)}
+    needed = (r for scoring in missing.values() for side in scoring.reductions for r in side)
+    errors = reduce_all(needed, holdings, cluster, ledger)
+    for scoring in missing.values():
+        for reduction in (r for side in scoring.reductions for r in side if r.key in errors):
+            errors[scoring.key] = errors[reduction.key]
+
+    def launch(scoring: Scoring) -> Any:
+        c = scoring.comparison
+        sides = [
+            [(r.key, years) for r in side]
+            for side, years in zip(scoring.reductions, scoring.span, strict=True)
+        ]
+        return cluster.call(
+            _score, store, scoring.key, c.diagnostic.name, c.variable, c.settings, *sides
+        )
+
+    ready = [scoring for key, scoring in missing.items() if key not in errors]
+    for scoring, outcome in cluster.run("Scoring", ready, launch):
+        if isinstance(outcome, BaseException):
+            errors[scoring.key] = outcome
+
+    def result(scoring: Scoring) -> Scores | None:
+        try:
+            if scoring.key in errors:
+                raise errors[scoring.key]
+            scores = _load(store, scoring.key)
+        except Exception as error:
+            ledger.stopped("score", str(scoring), error)
+            return None
+        ledger.add("score", str(scoring), "done" if scoring.key in missing else "reused")
+        _take_notes(scoring, scores, ledger)
+        return scores
+
+    findings = Findings()
+    for ensemble in ensembles:
+        _collect(ensemble, result, findings)
+    return findings
+
+
+def _ensemble(comparison: Comparison, holdings: Holdings, ledger: Ledger) -> _Ensemble:
+    """Choose the years again, now that the values have shown which are sound."""
+    alone = []
+    for member in comparison.members:
+        try:
+            alone.append(
+                _scoring(comparison, member, comparison.span([member], holdings.months), holdings)
+            )
+        except EarthmarkError as error:
+            ledger.stopped("score", comparison.label(member.member), error)
+    if len({scoring.span for scoring in alone}) <= 1:
+        return _Ensemble(comparison, alone, alone)
+    members = [scoring.member for scoring in alone]
+    try:
+        span = comparison.span(members, holdings.months)
+    except Unsuitable as error:
+        ledger.stopped("score", comparison.label(MEAN), error)
+        return _Ensemble(comparison, alone, [])
+    together = [
+        s if s.span == span else _scoring(comparison, s.member, span, holdings) for s in alone
+    ]
+    return _Ensemble(comparison, alone, together)
+
+
+def _scoring(comparison: Comparison, member: Side, span: Span, holdings: Holdings) -> Scoring:
+    sides = list(zip((member, comparison.reference), span, strict=True))
+    days = min(
+        (
+            Timeline(side.arrays[0].timeline.calendar, "day").span(y[0], y[-1]).size
+            for side, y in sides
+            if y
+        ),
+        default=0,
+    )
+    reductions = tuple(
+        [
+            Reduction.of(s.for_span(days), array, years, holdings, side.land)
+            for s, array in side.inputs
+        ]
+        for side, years in sides
+    )
+    diagnostic = comparison.diagnostic
+    key = make_key(
+        f"scores/{diagnostic.name}_{comparison.variable}",
+        earthmark.__version__,
+        diagnostic.version,
+        comparison.settings.model_dump(exclude=set(DiagnosticSettings.model_fields)),
+        span,
+        [[reduction.key for reduction in side] for side in reductions],
+    )
+    return Scoring(comparison, member, span, reductions, key)
+
+
+def _score(
+    store: Store,
+    key: str,
+    diagnostic: str,
+    variable: str,
+    settings: DiagnosticSettings,
+    model: Stored,
+    reference: Stored,
+) -> None:
+    """The task that runs on a worker."""
+    sides = [_statistics(store, side) for side in (model, reference)]
+    try:
+        scores = diagnostics()[diagnostic].score(sides[0], sides[1], variable, settings)
+    except Unsuitable as error:
+        store.finish(key, skipped=str(error))
+    else:
+        metrics = [
+            m._replace(value=float(m.value)) for m in scores.metrics if math.isfinite(m.value)
+        ]
+        store.save(key, scores.fields, metrics=metrics, notes=scores.notes)
+
+
+def _statistics(store: Store, stored: Stored) -> xr.Dataset:
+    statistics = []
+    for key, years in stored:
+        statistic = store.load(key)
+        if (
+            "time" in statistic.dims
+            and not (inside := np.isin(statistic.time.dt.year, years)).all()
+        ):
+            statistic = statistic.isel(time=inside)
+        statistics.append(statistic)
+    return xr.merge(statistics, join="exact", compat="override", combine_attrs="override")
+
+
+def _load(store: Store, key: str) -> Scores:
+    mark = store.mark(key) or {}
+    if "skipped" in mark:
+        raise Unsuitable(mark["skipped"])
+    fields = store.load(key)
+    return Scores([Metric(*row) for row in mark["metrics"]], fields, mark["notes"])
+
+
+def _take_notes(scoring: Scoring, scores: Scores, ledger: Ledger) -> None:
+    c, span = scoring.comparison, scoring.span
+    notes = list(scores.notes)
+    asked = c.own_periods[0] or c.period
+    if span.model != span.reference or not span.model:
+        model, reference = (
+            spell(years) if years else "a climatology of unstated years" for years in span
+        )
+        notes.append(f"{model} is compared with {reference}")
+    elif asked and span.model != asked:
+        notes.append(f"{spell(asked)} was asked for, and both sides have {spell(span.model)}")
+    elif len(span.model) <= span.model[-1] - span.model[0]:
+        notes.append(f"both sides are cut to the years that both have: {spell(span.model)}")
+    for note in notes:
+        ledger.note(
+            c.model, f"{c.diagnostic.name} {c.variable}", f"against {c.reference.dataset}, {note}"
+        )
+
+
+def _collect(
+    ensemble: _Ensemble, result: Callable[[Scoring], Scores | None], findings: Findings
+) -> None:
+    """Add the rows of each member and of their mean, and the members' fields."""
+    c = ensemble.comparison
+    outcomes = {
+        scoring: result(scoring) for scoring in dict.fromkeys([*ensemble.alone, *ensemble.together])
+    }
+    alone, together = (
+        {s: scores for s in scorings if (scores := outcomes[s])}
+        for scorings in (ensemble.alone, ensemble.together)
+    )
+    names = {
+        "diagnostic": c.diagnostic.name,
+        "variable": c.variable,
+        "dataset": c.model,
+        "reference": c.reference.dataset,
+    }
+    for scoring, scores in alone.items():
+        findings.add_rows(scores.metrics, scoring.span.years, member=scoring.member.member, **names)
+    if not together:
+        return
+    years = next(iter(together)).span.years
+    if len(together) > 1:
+        findings.add_rows(
+            list(_mean_of_members(list(together.values()))), years, member=MEAN, **names
+        )
+    members = pd.Index([scoring.member.member for scoring in together], name="member", dtype=object)
+    fields = [scores.fields for scores in together.values()]
+    own = [name for name in fields[0].data_vars if not str(name).startswith("reference")]
+    joined = xr.concat(
+        fields, members, data_vars=own, coords="minimal", compat="override", join="outer"
+    )
+    path = [names[key] for key in ("diagnostic", "variable", "dataset", "reference")]
+    findings.add_fields(
+        path, joined.assign_attrs(names, years=spell(years) if years else "climatology")
+    )
+
+
+def _mean_of_members(members: Sequence[Scores]) -> Iterator[Metric]:
+    """The mean of the members' numbers, for each number that all of them have."""
+    tables = [{metric[:3]: metric for metric in scores.metrics} for scores in members]
+    for place, first in tables[0].items():
+        if all(place in table for table in tables):
+            yield first._replace(
+                value=math.fsum(table[place].value for table in tables) / len(tables)
+            )

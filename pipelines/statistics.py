@@ -1,0 +1,92 @@
+"""Statistics: the small things that one pass over a stored array leaves for scoring.
+
+Those that several diagnostics share are here. One that a single diagnostic needs lives with it.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import xarray as xr
+
+from earthmark.averages import group_sums, ratio
+from earthmark.grids import Floats, Grid, regrid
+from earthmark.variables import reported_units
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A lazy reduction of a field. Equal statistics are computed once, whoever asks for them."""
+
+    version: ClassVar = 1  # raise it when the values change, and stored ones become stale
+    frequencies: ClassVar[tuple[str, ...]] = ("mon",)  # that it can work from, the best first
+    # A statistic that keeps a `time` axis is computed once for all spans, and cut when scored.
+    keeps_time: ClassVar = False
+    uses_land: ClassVar = (
+        False  # whether the field needs its land fraction, as the coordinate `land`
+    )
+
+    def reduce(self, field: xr.DataArray) -> xr.Dataset:
+        """`field` is in the store's normal form, over whole years, and may be lazy."""
+        raise NotImplementedError
+
+    def for_span(self, days: int) -> Self:
+        """The statistic for a pair whose shorter record has this many days."""
+        return self
+
+
+def in_reported_units(values: xr.DataArray, variable: object) -> xr.DataArray:
+    units, factor = reported_units(str(variable))
+    return (
+        (values if factor == 1 else values * factor)
+        .drop_attrs(deep=False)
+        .assign_attrs(units=units)
+    )
+
+
+def step_lengths(field: xr.DataArray) -> Floats:
+    """In days for monthly means. Shorter steps are all alike."""
+    stamps = field.time.dt
+    monthly = np.unique(12 * stamps.year.values + stamps.month.values).size == field.time.size
+    return stamps.days_in_month.values.astype(float) if monthly else np.ones(field.time.size)
+
+
+def grouped_mean(
+    field: xr.DataArray, groups: np.ndarray, dim: str, labels: np.ndarray
+) -> xr.DataArray:
+    """The mean of the steps in each group, weighted by their length. Groups index `labels`."""
+    maps = field.transpose("time", "lat", "lon").data
+    sums = group_sums(maps, groups, step_lengths(field), len(labels))
+    means = xr.DataArray(ratio(sums[:, 0], sums[:, 1]), dims=(dim, "lat", "lon"), name=field.name)
+    return means.assign_coords(Grid.of(field).coords).assign_coords({dim: labels})
+
+
+def monthly_climatology(field: xr.DataArray) -> xr.DataArray:
+    """The mean of each calendar month. Missing steps drop out of the sum and of the weights."""
+    means = grouped_mean(field, field.time.dt.month.values - 1, "month", np.arange(1, 13))
+    return means.assign_attrs(calendar=field.time.dt.calendar)
+
+
+@dataclass(frozen=True)
+class Climatology(Statistic):
+    """The twelve monthly means, formed on the dataset's own grid and then regridded to 2.5°.
+
+    Where the mask moves from year to year, as at 850 hPa, the other order gives other numbers.
+    So this statistic cannot keep its years, and is computed for each span.
+    """
+
+    frequencies = ("mon", "clim")
+
+    def reduce(self, field: xr.DataArray) -> xr.Dataset:
+        months = in_reported_units(regrid(monthly_climatology(field)), field.name)
+        return xr.Dataset({"climatology": months.assign_attrs(calendar=field.time.dt.calendar)})
+
+
+@dataclass(frozen=True)
+class MonthlyMaps(Statistic):
+    """Every monthly mean on the 2.5° grid."""
+
+    keeps_time = True
+
+    def reduce(self, field: xr.DataArray) -> xr.Dataset:
+        return xr.Dataset({"maps": in_reported_units(regrid(field), field.name)})

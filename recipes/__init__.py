@@ -1,0 +1,1 @@
+"""From files as people have them to one normal form. Only this package knows that files differ."""

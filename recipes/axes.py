@@ -1,0 +1,156 @@
+"""The axes of a variable other than time: latitude, longitude, pressure and member."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from earthmark.errors import SourceError, Unsuitable
+from earthmark.grids import Floats, Grid, lat_bounds, lon_bounds
+from earthmark.units import conversion
+
+Indices = NDArray[np.integer]
+
+MAX_CELLS = 2**26  # in one map; 0.05° is 26 million
+_MEMBERS = ("member", "member_id", "realization", "number", "ensemble", "ens", "sample")
+_LEVELS = ("plev", "level", "lev", "pressure", "pressure_level")
+_STANDARD_HPA = (
+    1000,
+    925,
+    850,
+    700,
+    600,
+    500,
+    400,
+    300,
+    250,
+    200,
+    150,
+    100,
+    70,
+    50,
+    30,
+    20,
+    10,
+    5,
+    1,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """A file's horizontal axes, and the order in which its rows and columns give `grid`."""
+
+    dims: tuple[str, str]
+    rows: Indices
+    columns: Indices
+    grid: Grid
+    notes: tuple[str, ...]
+
+
+def attribute(variable: xr.DataArray | xr.Dataset, name: str) -> str:
+    return str(variable.attrs.get(name, "")).strip()
+
+
+def _find_axis(
+    dataset: xr.Dataset, field: xr.DataArray, name: str, toward: str
+) -> xr.DataArray | None:
+    for candidate in map(dataset.__getitem__, dataset.variables):
+        if (
+            candidate.ndim == 1
+            and candidate.dims[0] in field.dims
+            and (
+                str(candidate.name).lower() in (name, name[:3])
+                or attribute(candidate, "standard_name") == name
+                or re.fullmatch(
+                    rf"degrees?_?{toward[0]}({toward[1:]})?", attribute(candidate, "units").lower()
+                )
+            )
+        ):
+            return candidate
+    return None
+
+
+def find_plane(dataset: xr.Dataset, field: xr.DataArray) -> Plane:
+    lat = _find_axis(dataset, field, "latitude", "north")
+    lon = _find_axis(dataset, field, "longitude", "east")
+    if lat is None or lon is None or lat.dims == lon.dims:
+        raise Unsuitable("it is not on a latitude-longitude grid. Regrid it to one.")
+    if not 0 < lat.size * lon.size <= MAX_CELLS:
+        raise SourceError(f"its maps have {lat.size} x {lon.size} cells; the limit is {MAX_CELLS}.")
+    y, x = lat.values.astype(float), lon.values.astype(float)
+    if not ((abs(y) <= 90.001).all() and (abs(x) <= 720).all()) or "rad" in attribute(lat, "units"):
+        raise SourceError("its latitudes or longitudes are not valid degrees. Correct them.")
+    # A column repeated at 0° and 360° is kept once.
+    _, rows = np.unique(y, return_index=True)
+    _, columns = np.unique(x.round(4) % 360, return_index=True)
+    if rows.size < y.size:
+        raise SourceError("a latitude occurs twice. Correct the coordinate.")
+    y, x = y[rows].clip(-90, 90), x[columns] - 360 * (x[columns].round(4) // 360)
+    south_north, note_y = _bounds(dataset, lat, rows, y, lat_bounds(y))
+    west_east, note_x = _bounds(dataset, lon, columns, x, lon_bounds(x))
+    grid = Grid(y, x.clip(0), south_north.clip(-90, 90), west_east)
+    return Plane((str(lat.dims[0]), str(lon.dims[0])), rows, columns, grid, (*note_y, *note_x))
+
+
+def _bounds(
+    dataset: xr.Dataset, axis: xr.DataArray, order: Indices, centres: Floats, midpoints: Floats
+) -> tuple[Floats, tuple[str, ...]]:
+    """The file's bounds if they tile the axis, which those of a thinned file no longer do."""
+    name = attribute(axis, "bounds")
+    if name not in dataset.variables or axis.dims[0] not in dataset[name].dims:
+        return midpoints, ()
+    # Joining files along time with xarray repeats the bounds at every step.
+    given = (
+        dataset[name].isel(dict.fromkeys(dataset[name].dims[:-2], 0)).transpose(axis.dims[0], ...)
+    )
+    reach = (given.values[order] - axis.values[order, None].astype(float) + 180) % 360 - 180
+    bounds = centres[:, None] + np.sort(reach)[:, [0, -1]]
+    around = (reach.min(1) <= 1e-4).all() and (reach.max(1) >= -1e-4).all()
+    if around and 0.8 < np.diff(bounds).sum() / np.diff(midpoints).sum() < 1.2:
+        return bounds, ()
+    return midpoints, (f"the bounds of {axis.name} do not tile the axis, so midpoints are used",)
+
+
+def find_levels(field: xr.DataArray) -> tuple[str | None, Floats, tuple[str, ...]]:
+    """The pressure dimension (None if there is one level or none), its levels in hPa, and notes."""
+    for name, axis in field.coords.items():
+        units, kind = attribute(axis, "units"), attribute(axis, "standard_name")
+        described = kind + attribute(axis, "long_name").lower()
+        if "formula_terms" in axis.attrs or re.search("hybrid|sigma|model.level", described):
+            raise Unsuitable("it is on model levels. Interpolate it to pressure levels.")
+        if axis.ndim > 1 or axis.dtype.kind not in "fiu":
+            continue
+        dim = str(axis.dims[0]) if axis.ndim else None
+        if re.fullmatch(r"(?i)[hk]?pa|(hecto)?pascals?|(m|milli)?bars?|mb", units):
+            scale, _ = conversion(units, "hPa") or (np.nan, 0)
+            hpa = np.atleast_1d(axis.values) * scale
+            if not ((hpa > 0) & (hpa <= 1100)).all():
+                raise SourceError(
+                    f"its levels reach {axis.values.max():g} {units}. Correct their units."
+                )
+            return dim, hpa, ()
+        if not units and str(name).lower() in _LEVELS:
+            for guess, scale in (("hPa", 1), ("Pa", 0.01)):
+                hpa = np.atleast_1d(axis.values) * scale
+                if np.isin(hpa.round(2), _STANDARD_HPA).all() and hpa.max() >= 200:
+                    return (
+                        dim,
+                        hpa,
+                        (f"{name} has no units; its standard levels are read as {guess}",),
+                    )
+    return None, np.empty(0), ()
+
+
+def find_members(field: xr.DataArray) -> tuple[str | None, list[str]]:
+    """The ensemble dimension and a name for each member."""
+    for dim in map(str, field.dims):
+        if dim.lower() in _MEMBERS or attribute(field[dim], "standard_name") == "realization":
+            labels = field[dim].values
+            if np.unique(labels).size < labels.size:
+                labels = np.arange(labels.size)
+            numbered = labels.dtype.kind in "fiu"
+            return dim, [f"{dim}{n:g}" for n in labels] if numbered else labels.astype(str).tolist()
+    return None, []

@@ -1,0 +1,75 @@
+"""Records and blocks as lazy xarray fields."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import dask.array
+import numpy as np
+import xarray as xr
+
+from earthmark.calendars import Slots, Timeline
+from earthmark.grids import Floats, Grid
+from earthmark.periods import Years, runs
+from earthmark.recipes.blocks import Block
+from earthmark.recipes.moments import Moments
+from earthmark.recipes.normalise import check_repeats, read_steps
+from earthmark.recipes.records import Record
+from earthmark.recipes.screen import screen
+from earthmark.recipes.sink import variable_attributes
+from earthmark.store import TASK_BYTES, Store
+
+
+def _field(
+    maps: dask.array.Array, variable: str, timeline: Timeline, slots: Slots, grid: Grid
+) -> xr.DataArray:
+    attrs = variable_attributes(variable) | {"frequency": timeline.frequency}
+    field = xr.DataArray(maps, dims=("time", "lat", "lon"), name=variable, attrs=attrs)
+    field = field.assign_coords(grid.coords)
+    if timeline.frequency == "fx":
+        return field.isel(time=0)
+    return field.assign_coords(time=timeline.dates(timeline.centres(slots)))
+
+
+def stored_field(store: Store, blocks: Sequence[Block], years: Years) -> xr.DataArray:
+    """The given years of an ingested array."""
+    first = blocks[0]
+    pieces, slots = [], []
+    for block in blocks:
+        inside = [year for year in years if block.first <= year <= block.last]
+        for run in runs(inside) if first.timeline.dated else [(0,)]:
+            slots.append(block.timeline.span(run[0], run[-1]))
+            start, last = slots[-1][[0, -1]] - block.slots[0]
+            pieces.append(
+                store.open_maps(block.key, block.record.variable).lazy()[start : last + 1]
+            )
+    maps = dask.array.concatenate(pieces)
+    return _field(maps, first.record.variable, first.timeline, np.concatenate(slots), first.grid)
+
+
+def source_field(record: Record, check_values: bool = True) -> xr.DataArray:
+    """A record read straight from its files, with missing values in its gaps."""
+    start, stop = record.slots[0], record.slots[-1] + 1
+    length = max(1, TASK_BYTES // (4 * math.prod(record.grid.shape)))
+    pieces = [
+        dask.array.from_delayed(
+            dask.delayed(
+                functools.partial(_read_checked, record.between(a, b), a, b, check_values)
+            )(),
+            shape=(b - a, *record.grid.shape),
+            dtype=np.float32,
+        )
+        for a, b in itertools.pairwise([*range(start, stop, length), stop])
+    ]
+    maps = dask.array.concatenate(pieces)
+    return _field(maps, record.variable, record.timeline, np.arange(start, stop), record.grid)
+
+
+def _read_checked(record: Record, start: int, stop: int, check_values: bool) -> Floats:
+    check_repeats(record)
+    maps = read_steps(record, start, stop)
+    moments = Moments.of(maps, record.grid).where(record.slots - start)
+    if moments.coverage.any():
+        screen(record, record.slots, moments, check_values)
+    return maps

@@ -1,0 +1,115 @@
+"""NetCDF 4, read on several threads at once.
+
+The HDF5 library serves one thread at a time and inflates with zlib, which takes most of an
+ingest. So it only hands over the compressed chunks, and libdeflate inflates them outside its lock.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import deflate
+import h5netcdf
+import h5py
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from xarray.backends import BackendArray, CachingFileManager, H5NetCDFStore
+from xarray.core import indexing
+
+from earthmark.folders import locate
+
+_PIPELINES = ([h5py.h5z.FILTER_DEFLATE], [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE])
+_MIN_CHUNK_BYTES = 2**14  # below this, a loop in Python costs more than it saves
+
+Selector = slice | NDArray[np.integer]
+
+
+class _File(h5netcdf.File):
+    """A NetCDF file at any URL, with the HDF5 file beneath it in `raw`."""
+
+    def __init__(self, url: str, mode: str) -> None:
+        fs, path = locate(url)
+        self._stream = fs.open(path)
+        self.raw = h5py.File(self._stream)
+        super().__init__(self.raw, mode, phony_dims="sort", decode_vlen_strings=True)
+
+    def close(self) -> None:
+        super().close()
+        self.raw.close()
+        self._stream.close()
+
+
+def open_netcdf4(url: str) -> xr.Dataset:
+    """The file's variables, lazy and not yet decoded."""
+    manager = CachingFileManager(_File, url, mode="r")
+    dataset = xr.open_dataset(H5NetCDFStore(manager, mode="r"), decode_cf=False, cache=False)
+    for name, variable in dataset.data_vars.variables.items():
+        stored = manager.acquire().raw.get(name)
+        if variable.ndim >= 2 and _is_deflated(stored, variable.shape):
+            lazy = indexing.LazilyIndexedArray(_Deflated(manager, stored))
+            dataset[name] = xr.Variable(variable.dims, lazy, variable.attrs, variable.encoding)
+    return dataset
+
+
+def _is_deflated(stored: h5py.Dataset | None, shape: tuple[int, ...]) -> bool:
+    if (
+        stored is None
+        or not stored.chunks
+        or stored.shape != shape
+        or stored.dtype.kind not in "fi"
+    ):
+        return False
+    settings = stored.id.get_create_plist()
+    filters = [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
+    large = math.prod(stored.chunks) * stored.dtype.itemsize >= _MIN_CHUNK_BYTES
+    return large and filters in _PIPELINES
+
+
+class _Deflated(BackendArray):
+    def __init__(self, manager: CachingFileManager, stored: h5py.Dataset) -> None:
+        self.manager = manager
+        self.name, self.shape, self.dtype = stored.name, stored.shape, stored.dtype
+        self.chunk_shape, self.shuffled = stored.chunks, stored.shuffle
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        support = indexing.IndexingSupport.OUTER_1VECTOR
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, key: tuple[int | Selector, ...]) -> NDArray[Any]:
+        wanted = [np.arange(size)[k] for size, k in zip(self.shape, key, strict=True)]
+        result = np.empty([np.size(indices) for indices in wanted], self.dtype)
+        stored = self.manager.acquire().raw[self.name]
+        for parts in itertools.product(*map(_by_chunk, wanted, self.chunk_shape)):
+            corner, source, target = zip(*parts, strict=True)
+            result[target] = self._chunk(stored, corner)[source]
+        return result.reshape([len(indices) for indices in wanted if np.ndim(indices)])
+
+    def _chunk(self, stored: h5py.Dataset, corner: tuple[int, ...]) -> NDArray[Any]:
+        try:
+            skipped_filters, compressed = stored.id.read_direct_chunk(corner)
+        except (RuntimeError, OSError):  # a chunk that was never written
+            skipped_filters = True
+        if skipped_filters:
+            return stored[tuple(map(slice, corner, np.add(corner, self.chunk_shape)))]
+        size = math.prod(self.chunk_shape) * self.dtype.itemsize
+        raw = np.frombuffer(deflate.zlib_decompress(compressed, size), np.uint8)
+        if self.shuffled:
+            raw = np.stack(list(raw.reshape(self.dtype.itemsize, -1)), axis=1)
+        return raw.view(self.dtype).reshape(self.chunk_shape)
+
+
+def _by_chunk(indices: NDArray[np.integer], length: int) -> Iterator[tuple[int, Selector, slice]]:
+    """Along one axis: where each chunk starts, what is wanted of it, and where that goes."""
+    chunks, inside = np.divmod(np.atleast_1d(indices), length)
+    edges = [*np.flatnonzero(np.diff(chunks, prepend=-1)), len(chunks)]
+    for start, stop in itertools.pairwise(edges):
+        yield int(chunks[start]) * length, as_slice(inside[start:stop]), slice(start, stop)
+
+
+def as_slice(indices: NDArray[np.integer]) -> Selector:
+    """Evenly ascending indices as a slice, which spares a copy; others as they are."""
+    step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
+    even = step > 0 and (np.diff(indices) == step).all()
+    return slice(int(indices[0]), int(indices[-1]) + 1, step) if even else indices

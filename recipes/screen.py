@@ -1,0 +1,100 @@
+"""Judging a record by its values: where it is empty, where it blows up, whether its units hold."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from earthmark.calendars import Slots
+from earthmark.errors import SourceError
+from earthmark.recipes.moments import Moments
+from earthmark.recipes.records import Record, spell_steps
+from earthmark.units import conversion
+from earthmark.variables import WATER_FLUX, Variable, describe, split_level
+
+WIDE = 0.2  # of the globe: a mean over less can be anything, as over a desert
+_USUAL_UNITS = ("K", "degC", "Pa", "hPa", WATER_FLUX, "mm/day", "m/s", "m/day", "mm/hr")
+_USUAL_UNITS += ("m", "m2 s-2", "dam", "1", "%", "g/kg")
+
+
+class Verdict(NamedTuple):
+    present: Slots  # the steps that hold sound values
+    ends: int | None  # the step from which on nothing is sound, if the files go on beyond it
+    notes: list[str]
+
+
+def screen(record: Record, slots: Slots, moments: Moments, check_values: bool = True) -> Verdict:
+    """Judge the steps `slots` of a record by their moments.
+
+    A step counts as empty if it covers under half as much of the globe as the record usually does.
+    """
+    timeline, variable = record.timeline, describe(record.variable)
+    if not moments.coverage.any():
+        raise SourceError(
+            f"{record.part_at(slots[0]).url}: every value of {record.variable} is missing in "
+            f"{spell_steps(timeline, slots)}. Check how the file was written."
+        )
+    filled = moments.coverage >= 0.5 * np.median(moments.coverage[moments.coverage > 0])
+    wild = _outside(moments, variable) & check_values
+    stop = int(wild.argmax()) if wild.any() else int(np.flatnonzero(filled)[-1]) + 1
+    sound = filled & (np.arange(slots.size) < stop)
+    if wild.any() and (not sound.any() or _recovers(wild, filled) or not timeline.dated):
+        raise _contradiction(record, slots[stop], moments.where(np.array([stop])))
+    for year in np.unique(years := timeline.years(slots)) if check_values else ():
+        steps = np.flatnonzero(sound & (years == year) & (moments.coverage > WIDE))
+        if steps.size and not _is_typical(moments.where(steps), variable):
+            raise _contradiction(record, slots[steps[0]], moments.where(steps))
+
+    notes = []
+    if (empty := slots[:stop][~filled[:stop]]).size:
+        notes.append(f"values are missing in {spell_steps(timeline, empty)}")
+    if stop < slots.size:
+        fate = "leave the physical range" if wild.any() else "are missing"
+        notes.append(f"values {fate} from {timeline.label(slots[stop])} on")
+    if variable.units == WATER_FLUX and (negative := moments.negative[sound].sum()):
+        notes.append(f"{negative:.0f} values are negative, and are used as they are")
+    return Verdict(slots[sound], slots[stop] if stop < slots.size else None, notes)
+
+
+def _outside(moments: Moments, variable: Variable) -> np.ndarray:
+    return (moments.lowest < variable.limits[0]) | (moments.highest > variable.limits[1])
+
+
+def _is_typical(moments: Moments, variable: Variable) -> bool:
+    return bool(variable.typical[0] <= moments.mean.mean() <= variable.typical[1])
+
+
+def _recovers(wild: np.ndarray, filled: np.ndarray) -> bool:
+    """A run that blew up does not end on a sound step. A file with a bad step in it does."""
+    return bool(filled[-1] and not wild[-1])
+
+
+def _contradiction(record: Record, slot: int, moments: Moments) -> SourceError:
+    """Name the values as the file has them, and the units in which they would make sense."""
+    variable, part = describe(record.variable), record.part_at(slot)
+    layout = part.piece.layout
+    lowest, highest, mean = ((column - layout.offset) / layout.scale for column in moments[1:4])
+
+    def fits(units: str) -> bool:
+        scale, offset = conversion(units, variable.units) or (np.nan, np.nan)
+        converted = moments._replace(
+            lowest=lowest * scale + offset,
+            highest=highest * scale + offset,
+            mean=mean * scale + offset,
+        )
+        return _is_typical(converted, variable) and not _outside(converted, variable).any()
+
+    if likely := next(filter(fits, _USUAL_UNITS), None):
+        name = split_level(record.variable)[0]
+        remedy = (
+            f"They would fit {likely}: if so, set `units: {{{name}: {likely}}}` for the dataset."
+        )
+    else:
+        remedy = (
+            "Look for an undeclared fill value or a run that blew up. If the values are right, "
+            "set `check_values: false` for the dataset."
+        )
+    return SourceError(
+        f"{part.url}: {record.variable} is read in {layout.units}, but its values in "
+        f"{record.timeline.label(slot)} run from {lowest.min():.4g} to {highest.max():.4g}, with "
+        f"a mean of {mean.mean():.4g}. {remedy}"
+    )

@@ -1,0 +1,102 @@
+"""Writing a block to the store, from maps that arrive in any order."""
+
+from collections import Counter
+
+import numpy as np
+import xarray as xr
+
+from earthmark.averages import MIN_COVERAGE, add_step, ratio
+from earthmark.calendars import EPOCH, Slots
+from earthmark.grids import Floats, regrid_values
+from earthmark.recipes.blocks import Block
+from earthmark.recipes.moments import Moments
+from earthmark.store import FORMAT, Store
+from earthmark.variables import describe
+
+
+class BlockWriter:
+    """Averages steps to the block's frequency, and writes each chunk as soon as it is full."""
+
+    def __init__(self, store: Store, block: Block) -> None:
+        self.store, self.block = store, block
+        self.shape = block.grid.shape
+        self.array = store.create_maps(
+            block.key,
+            (block.slots.size, *self.shape),
+            (block.chunk_steps, *self.shape),
+            name=block.record.variable,
+            attributes=variable_attributes(block.record.variable),
+        )
+        own = block.record.timeline
+        every_step = own.span(block.first, block.last)
+        self.first_step = every_step[0]
+        self.averages = own != block.timeline
+        # The row of the block that each of the record's steps goes into.
+        self.row = block.timeline.slots(own.centres(every_step)) - block.slots[0]
+        self.steps_in_row = np.bincount(self.row)
+        self.steps_due = Counter(self.row[block.record.slots - self.first_step].tolist())
+        self.rows_due = Counter(row // block.chunk_steps for row in self.steps_due)
+        self.sums: dict[int, Floats] = {}
+        self.chunks: dict[int, Floats] = {}
+        self.moments = np.full((len(Moments._fields), block.record.slots.size), np.nan)
+
+    def add(self, slots: Slots, maps: Floats, moments: Moments) -> None:
+        self.moments[:, np.searchsorted(self.block.record.slots, slots)] = moments
+        maps = regrid_values(maps, self.block.record.grid, self.block.grid)
+        for row, values in zip(self.row[slots - self.first_step].tolist(), maps, strict=True):
+            self.steps_due[row] -= 1
+            if self.averages:
+                self._average(row, values)
+            else:
+                self._place(row, values)
+
+    def _average(self, row: int, values: Floats) -> None:
+        if row not in self.sums:
+            self.sums[row] = np.zeros((2, *self.shape))
+        with np.errstate(invalid="ignore"):  # infinities of both signs, in a run that blew up
+            add_step(self.sums[row], values)
+        if not self.steps_due[row]:
+            total, count = self.sums.pop(row)
+            self._place(row, ratio(total, count * (count >= MIN_COVERAGE * self.steps_in_row[row])))
+
+    def _place(self, row: int, values: Floats) -> None:
+        length = self.block.chunk_steps
+        chunk = row // length
+        if chunk not in self.chunks:
+            steps = min(length, self.block.slots.size - chunk * length)
+            self.chunks[chunk] = np.full((steps, *self.shape), np.nan, np.float32)
+        self.chunks[chunk][row % length] = values
+        self.rows_due[chunk] -= 1
+        if not self.rows_due[chunk]:
+            self.array.blocks[chunk] = self.chunks.pop(chunk)
+
+    def finish(self) -> None:
+        """Write the empty chunks and the coordinates, and then the completion mark."""
+        if any(self.steps_due.values()):
+            raise RuntimeError(f"{self.block.key} did not receive each of its steps once")
+        for chunk in set(range(self.array.nchunks)) - set(self.rows_due):
+            self.array.blocks[chunk] = np.nan
+        _axes(self.block).to_zarr(self.store.group(self.block.key), mode="a", consolidated=False)
+        self.store.finish(self.block.key, moments=self.moments.tolist())
+
+
+def variable_attributes(name: str) -> dict[str, str]:
+    variable = describe(name)
+    return {"long_name": variable.long_name, "units": variable.units}
+
+
+def _axes(block: Block) -> xr.Dataset:
+    """CF coordinates, so that a block opens in xarray as it is."""
+    bounds, grid = block.timeline.bounds(block.slots), block.grid
+    clock = {"units": EPOCH, "calendar": block.timeline.calendar, "bounds": "time_bnds"}
+    coords = {
+        "time": ("time", bounds.mean(1), clock),
+        "lat": ("lat", grid.lat, {"units": "degrees_north", "bounds": "lat_bnds"}),
+        "lon": ("lon", grid.lon, {"units": "degrees_east", "bounds": "lon_bnds"}),
+        "time_bnds": (("time", "bnds"), bounds),
+        "lat_bnds": (("lat", "bnds"), grid.lat_bounds),
+        "lon_bnds": (("lon", "bnds"), grid.lon_bounds),
+    }
+    return xr.Dataset(
+        coords=coords, attrs={"earthmark_format": FORMAT, "frequency": block.timeline.frequency}
+    )
