@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import posixpath
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
@@ -19,7 +20,12 @@ def is_remote(url: str) -> bool:
 def absolute(path: Path) -> str:
     """A path that means the same in any working directory. A remote URL is left as it is."""
     text = str(path)
-    return text.rstrip("/") if is_remote(text) else make_path_posix(text.removeprefix("file://"))
+    whole = (
+        text
+        if is_remote(text)
+        else posixpath.normpath(make_path_posix(text.removeprefix("file://")))
+    )
+    return whole.rstrip("/") or "/"
 
 
 def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:

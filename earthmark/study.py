@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from earthmark.calendars import CALENDARS
 from earthmark.errors import StudyError, unknown
-from earthmark.folders import Path, absolute, is_remote, locate
+from earthmark.folders import Path, absolute, locate
 from earthmark.periods import Years, common, parse_period, spell
 from earthmark.variables import VARIABLES, split_level
 
@@ -158,8 +158,7 @@ class Study(Settings, frozen=True):
 
         def anchor(path: str) -> str:
             stands_alone = "://" in path or path.startswith("~")
-            joined = absolute(path if stands_alone else posixpath.join(folder, path))
-            return joined if is_remote(joined) else posixpath.normpath(joined)
+            return absolute(path if stands_alone else posixpath.join(folder, path))
 
         datasets = {
             name: dataset.model_copy(update={"path": tuple(map(anchor, dataset.path))})
@@ -172,7 +171,7 @@ class Study(Settings, frozen=True):
 class _Loader(yaml.BaseLoader):
     """Reads every scalar as text, so that the year 0101 is not octal and NO is not false."""
 
-    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
+    def construct_scalar(self, node: Any) -> Any:
         is_null = node.value in ("", "~", "null") and not getattr(node, "style", None)
         return None if is_null else super().construct_scalar(node)
 

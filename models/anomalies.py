@@ -18,7 +18,7 @@ class DayMeans(NamedTuple):
     """For each day of the year, the mean map over some years, and how many days went into it."""
 
     mean: Floats
-    count: Floats
+    days: Floats
 
 
 def days_in_year(field: xr.DataArray) -> int:
@@ -41,9 +41,9 @@ def day_means(maps: Floats, days: NDArray[np.integer], length: int) -> DayMeans:
 
 def seasonal_cycle(record: DayMeans, without: DayMeans | None = None) -> Floats:
     """The mean over ±15 days around each day of the year, less the days in `without`."""
-    total, count = record.mean * record.count[:, None, None], record.count
+    total, count = record.mean * record.days[:, None, None], record.days
     if without:
-        total, count = total - without.mean * without.count[:, None, None], count - without.count
+        total, count = total - without.mean * without.days[:, None, None], count - without.days
     total, count = (convolve1d(x, np.ones(WINDOW), axis=0, mode="wrap") for x in (total, count))
     return ratio(total, count[:, None, None]).astype(np.float32)
 

@@ -19,7 +19,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Exit status: 0 all done; 1 some work failed, or nothing could be scored; 2 a wrong command or study.",
+    epilog=(
+        "Exit status: 0 all done; 1 some work failed, or nothing could be scored; 2 a wrong "
+        "command or study."
+    ),
 )
 
 _SOURCE = "a file, folder, quoted glob, Zarr store or URL, optionally as NAME=PATH"
@@ -35,7 +38,9 @@ StoreUrl = Annotated[
     str | None,
     typer.Option(
         metavar="URL",
-        help="Where ingested data are kept.  [default: the study's, $EARTHMARK_STORE, or DIR/store]",
+        help=(
+            "Where ingested data are kept.  [default: the study's, $EARTHMARK_STORE, or DIR/store]"
+        ),
     ),
 ]
 Where = Annotated[

@@ -111,7 +111,10 @@ def fill_store(
 
 
 def _tasks(blocks: Sequence[Block]) -> list[list[Block]]:
-    """Blocks of one stretch of years whose files lie together share a task. The largest go first."""
+    """Blocks of one stretch of years whose files lie together share a task.
+
+    The largest go first.
+    """
     tasks = defaultdict(list)
     first_reader: dict[str, tuple[str, str]] = {}
     for block in blocks:

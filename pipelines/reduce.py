@@ -64,7 +64,10 @@ class Reduction:
         return self.statistic.reduce(field)
 
     def __str__(self) -> str:
-        return f"{type(self.statistic).__name__} of {self.array} {spell(self.years) if self.years else ''}".strip()
+        return (
+            f"{type(self.statistic).__name__} of {self.array} "
+            f"{spell(self.years) if self.years else ''}"
+        ).strip()
 
 
 def reduce_all(

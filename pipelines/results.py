@@ -65,12 +65,8 @@ class Findings:
         return self
 
     def table(self) -> pd.DataFrame:
-        table = pd.DataFrame(self.rows, columns=COLUMNS)
-        return (
-            table.fillna(dict.fromkeys([*NAMES, "units"], ""))
-            .astype(_TYPES)
-            .drop_duplicates(ignore_index=True)
-        )
+        table = pd.DataFrame(self.rows, columns=COLUMNS).astype(_TYPES)
+        return table.fillna(dict.fromkeys([*NAMES, "units"], "")).drop_duplicates(ignore_index=True)
 
 
 def path_safe(name: str) -> str:
@@ -160,7 +156,7 @@ class Results:
         return [work for work in self.run["work"] if work["status"] == "failed"]
 
     def select(self, diagnostic: str, **allowed: str | Sequence[str]) -> pd.DataFrame:
-        """Rows of a diagnostic, with one for each dataset: an ensemble's mean, or the only member."""
+        """Rows of a diagnostic: of an ensemble its mean, and of any other dataset its member."""
         rows = self.metrics[self.metrics.diagnostic == diagnostic]
         for column, values in allowed.items():
             rows = rows[rows[column].isin([values] if isinstance(values, str) else values)]
@@ -168,7 +164,10 @@ class Results:
         return rows[(rows.member == MEAN) | (rows.groupby(place).member.transform("nunique") == 1)]
 
     def datasets(self, diagnostic: str) -> list[xr.Dataset]:
-        """The groups of `fields` that belong to a diagnostic. Their attributes say what they are."""
+        """The groups of `fields` that belong to a diagnostic.
+
+        Their attributes say what they are.
+        """
         nodes = sorted(self.fields.subtree, key=lambda node: node.path)
         return [
             node.to_dataset().load() for node in nodes if node.attrs.get("diagnostic") == diagnostic

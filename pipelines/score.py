@@ -37,7 +37,10 @@ class Scoring:
     key: str
 
     def __str__(self) -> str:
-        return f"{self.comparison.label(self.member.member)} {spell(self.span.years) if self.span.years else ''}".strip()
+        return (
+            f"{self.comparison.label(self.member.member)} "
+            f"{spell(self.span.years) if self.span.years else ''}"
+        ).strip()
 
 
 @dataclass(frozen=True)
@@ -194,10 +197,8 @@ def _take_notes(scoring: Scoring, scores: Scores, ledger: Ledger) -> None:
     notes = list(scores.notes)
     asked = c.own_periods[0] or c.period
     if span.model != span.reference or not span.model:
-        model, reference = (
-            spell(years) if years else "a climatology of unstated years" for years in span
-        )
-        notes.append(f"{model} is compared with {reference}")
+        model, reference = (spell(years) if years else "a ready-made climatology" for years in span)
+        notes.append(f"{model} is compared with {reference}, so the years may not match")
     elif asked and span.model != asked:
         notes.append(f"{spell(asked)} was asked for, and both sides have {spell(span.model)}")
     elif len(span.model) <= span.model[-1] - span.model[0]:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 
 import cftime
+import numpy as np
 import xarray as xr
 
 from earthmark.calendars import EPOCH, SNAPSHOT, Timeline
@@ -60,7 +61,7 @@ def _the_one(kind: str, asked: str | None, present: Sequence[str], path: str) ->
 
 
 def _with_bounds(dataset: xr.Dataset, grid: Grid, timeline: Timeline) -> xr.Dataset:
-    bounds = {"lat": grid.lat_bounds, "lon": grid.lon_bounds}
+    bounds: dict[str, np.ndarray] = {"lat": grid.lat_bounds, "lon": grid.lon_bounds}
     if "time" in dataset.dims and timeline.frequency != SNAPSHOT:
         days = cftime.date2num(dataset.time.values, EPOCH, timeline.calendar)
         bounds["time"] = timeline.dates(timeline.bounds(timeline.slots(days)))

@@ -84,8 +84,8 @@ class WriteBlocks(beam.DoFn):
     def start_bundle(self) -> None:
         self.writers = {block.key: BlockWriter(self.store, block) for block in self.blocks}
 
-    def process(self, slab: Slab, *_: Any, **__: Any) -> None:
-        self.writers[slab.key].add(slab.slots, slab.maps, slab.moments)
+    def process(self, element: Slab, *args: Any, **kwargs: Any) -> None:
+        self.writers[element.key].add(element.slots, element.maps, element.moments)
 
     def finish_bundle(self) -> None:
         for writer in self.writers.values():

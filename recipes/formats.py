@@ -7,6 +7,7 @@ from typing import Any
 
 import fsspec
 import xarray as xr
+import zarr
 
 from earthmark.errors import EarthmarkError, SourceError, explain
 from earthmark.folders import is_remote, locate
@@ -22,11 +23,10 @@ _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }
 
-# xarray does the right thing in these cases, but warns.
+# xarray does the right thing with two fill values, or one of the wrong type, but warns.
 warnings.filterwarnings(
     "ignore", "variable .* has (multiple fill|non-conforming)", xr.SerializationWarning
 )
-warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated", RuntimeWarning)
 
 
 class AnyFormat(xr.backends.BackendEntrypoint):
@@ -63,7 +63,10 @@ def reading(url: str) -> Iterator[None]:
 
 def _open_raw(url: str) -> xr.Dataset:
     if is_zarr(url):
-        return xr.open_dataset(url, engine="zarr", decode_cf=False, cache=False)
+        indexed = zarr.open_group(url, mode="r").metadata.consolidated_metadata is not None
+        return xr.open_dataset(
+            url, engine="zarr", consolidated=indexed, decode_cf=False, cache=False
+        )
     fs, path = locate(url)
     head = fs.cat_file(path, 0, 1024)
     if b"\x89HDF" in (head[:4], head[512:516]):

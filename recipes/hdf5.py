@@ -7,7 +7,7 @@ ingest. So it only hands over the compressed chunks, and libdeflate inflates the
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import deflate
 import h5netcdf
@@ -27,13 +27,11 @@ Selector = slice | NDArray[np.integer]
 
 
 class _File(h5netcdf.File):
-    """A NetCDF file at any URL, with the HDF5 file beneath it in `raw`."""
+    """A NetCDF file, with the HDF5 file beneath it in `raw`."""
 
-    def __init__(self, url: str, mode: str) -> None:
-        fs, path = locate(url)
-        self._stream = fs.open(path)
-        self.raw = h5py.File(self._stream)
-        super().__init__(self.raw, mode, phony_dims="sort", decode_vlen_strings=True)
+    def __init__(self, raw: h5py.File, stream: IO[bytes]) -> None:
+        self.raw, self._stream = raw, stream
+        super().__init__(raw, "r", phony_dims="sort", decode_vlen_strings=True)
 
     def close(self) -> None:
         super().close()
@@ -41,9 +39,15 @@ class _File(h5netcdf.File):
         self._stream.close()
 
 
+def _open(url: str, mode: str) -> _File:
+    fs, path = locate(url)
+    stream = fs.open(path)
+    return _File(h5py.File(stream, mode), stream)
+
+
 def open_netcdf4(url: str) -> xr.Dataset:
     """The file's variables, lazy and not yet decoded."""
-    manager = CachingFileManager(_File, url, mode="r")
+    manager = CachingFileManager(_open, url, mode="r")
     dataset = xr.open_dataset(H5NetCDFStore(manager, mode="r"), decode_cf=False, cache=False)
     for name, variable in dataset.data_vars.variables.items():
         stored = manager.acquire().raw.get(name)

@@ -33,5 +33,5 @@ class Moments(NamedTuple):
         negative = (values < 0).sum(1) if (lowest < 0).any() else np.zeros(len(values))
         return cls(coverage, lowest, highest, mean, negative)
 
-    def where(self, keep: np.ndarray) -> Self:
-        return self._make(column[keep] for column in self)
+    def where(self, keep: np.ndarray) -> "Moments":
+        return Moments(*(column[keep] for column in self))

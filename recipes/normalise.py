@@ -66,7 +66,7 @@ def _read(
     maps = values.set_dims([*streams, *entries, time or "step", *layout.plane.dims]).values
     maps = maps[..., as_slice(layout.plane.rows), :][..., as_slice(layout.plane.columns)]
     with np.errstate(over="ignore"):  # a run that blew up is found later, by its infinities
-        maps = np.require(maps, np.float32, "CW")
+        maps = np.require(maps, np.float32, ["C", "W"])
         if max(np.fmax.reduce(maps, None), -np.fmin.reduce(maps, None)) >= _FILLS[0]:
             maps[np.isin(maps, _FILLS)] = np.nan
         if streams:

@@ -178,7 +178,8 @@ def _levels(values: xr.DataArray, variable: str) -> tuple[str | None, list[str],
     dim, hpa, notes = find_levels(values)
     if not hpa.size:
         raise Unsuitable(
-            f"it has no pressure level. Say what it is, as in `names: {{{values.name}: {base}-850}}`."
+            "it has no pressure level. Say what it is, as in `names: "
+            f"{{{values.name}: {base}-850}}`."
         )
     return dim, [at_level(base, level) for level in hpa], notes
 

@@ -12,8 +12,8 @@ from earthmark.units import conversion
 from earthmark.variables import WATER_FLUX, Variable, describe, split_level
 
 WIDE = 0.2  # of the globe: a mean over less can be anything, as over a desert
-_USUAL_UNITS = ("K", "degC", "Pa", "hPa", WATER_FLUX, "mm/day", "m/s", "m/day", "mm/hr")
-_USUAL_UNITS += ("m", "m2 s-2", "dam", "1", "%", "g/kg")
+_USUAL_UNITS = ["K", "degC", "Pa", "hPa", WATER_FLUX, "mm/day", "m/s", "m/day", "mm/hr"]
+_USUAL_UNITS += ["m", "m2 s-2", "dam", "1", "%", "g/kg"]
 
 
 class Verdict(NamedTuple):

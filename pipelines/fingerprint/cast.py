@@ -17,7 +17,10 @@ TEMPERATURES = ("tas", "tos")
 
 @dataclass(frozen=True, eq=False)
 class Actor:
-    """A dataset. Its members share its fingerprint, so they are drawn from and withheld together."""
+    """A dataset.
+
+    Its members share its fingerprint, so they are drawn from and withheld together.
+    """
 
     name: str
     observation: bool
@@ -124,5 +127,6 @@ def _check_years(cast: Cast, actor: Actor) -> None:
     if actor.trained and not any(cast.training_years(array.months) for array in actor.members):
         raise Unsuitable(
             f"{actor.name} has no whole year of {spell(cast.settings.train)}, but "
-            f"{spell(whole_years(actor.members[0].months))}. List it under `score_only`, or change `train`."
+            f"{spell(whole_years(actor.members[0].months))}. List it under `score_only`, "
+            "or change `train`."
         )

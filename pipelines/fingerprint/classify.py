@@ -71,7 +71,8 @@ def _days(array: Array, classifier: Classifier, holdings: Holdings, ledger: Ledg
     if classifier.preprocessing == "seasonal_cycle":
         if len({month % 12 for month in holdings.months(array)}) < 12:
             raise Unsuitable(
-                f"{array.dataset} is shorter than a year, and this classifier needs the seasonal cycle "
+                f"{array.dataset} is shorter than a year, and this classifier needs the "
+                "seasonal cycle "
                 "removed. Give a longer record, or a classifier for the global mean removed."
             )
         cycle = cycle_of(array, tuple(sorted(set(array.timeline.years(slots).tolist()))), holdings)
@@ -80,7 +81,10 @@ def _days(array: Array, classifier: Classifier, holdings: Holdings, ledger: Ledg
             classifier.about.get("cycle_years", 20),
         )
         if count <= usual:
-            note = f"short record: its seasonal cycle is from {count} years, and the classifier knows cycles from {usual}"
+            note = (
+                f"short record: its seasonal cycle is from {count} years, and the classifier "
+                f"knows cycles from {usual}"
+            )
             ledger.note(array.dataset, "fingerprint", note)
     return Days.of(array, slots, classifier.mask, cycle, True, holdings)
 

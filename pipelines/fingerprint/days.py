@@ -172,7 +172,7 @@ def _subtract(maps: Floats, cycle: Floats, numbers: Slots) -> Floats:
 
 
 def _without_own_year(maps: Floats, record: DayMeans, numbers: Slots) -> Floats:
-    return maps - seasonal_cycle(record, day_means(maps, numbers, len(record.count)))[numbers]
+    return maps - seasonal_cycle(record, day_means(maps, numbers, len(record.days)))[numbers]
 
 
 def _written(store: Store, key: str, maps: dask.array.Array) -> dask.array.Array:

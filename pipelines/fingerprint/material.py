@@ -27,7 +27,7 @@ Roster = Mapping[Array, Actor]
 
 @dataclass(frozen=True)
 class Material:
-    """For one preprocessing: the days drawn from the training years, and all of each test period."""
+    """For one preprocessing: a draw from the training years, and all of each test period."""
 
     preprocessing: str
     mask: Mask
@@ -41,7 +41,7 @@ class Material:
 
 
 def prepare(cast: Cast, holdings: Holdings, cluster: Cluster, ledger: Ledger) -> list[Material]:
-    """Everything is trained on all datasets or not at all, so a failure here ends the experiments."""
+    """Write the anomalies. Every fit needs all of them, so a failure here ends the experiments."""
     roster = {
         array: actor for actor in cast.actors for array in actor.members if array in holdings.sound
     }
@@ -98,7 +98,10 @@ def _material(
         years = cast.training_years(holdings.months(array))[-count:]
         if deseasonalised and (len(years) < count or common(years, scored)):
             years = tuple(sorted({*years, *scored}))
-            note = f"short record: its seasonal cycle is from {spell(years)}, and the others' from {count} training years"
+            note = (
+                f"short record: its seasonal cycle is from {spell(years)}, and the others' "
+                f"from {count} training years"
+            )
             ledger.note(array.dataset, f"fingerprint {array.record.member}", note)
         cycle = cycle_of(array, years, holdings) if deseasonalised else None
         return Days.of(array, slots, mask, cycle, bool(scored), holdings)

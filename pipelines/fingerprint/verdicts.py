@@ -32,13 +32,19 @@ def predict(
         store.save(key, xr.Dataset({"probability": (("day", "class"), probabilities)}))
     ledger.add("predict", f"{classifier.kind} on {days}", "reused" if reused else "done")
     if unscored := np.isnan(probabilities[:, 0]).sum():
-        note = f"{unscored} of {days.slots.size} days are not scored: they lack cells that the classifier uses"
+        note = (
+            f"{unscored} of {days.slots.size} days are not scored: they lack cells that the "
+            "classifier uses"
+        )
         ledger.note(days.array.dataset, f"fingerprint {days.array.record.member}", note)
     return probabilities
 
 
 def measures(probability: Floats, observation: bool | None) -> dict[str, float]:
-    """Of one member's probabilities of being an observation. `observation` is the truth, if known."""
+    """Of one member's probabilities of being an observation.
+
+    `observation` is the truth, if known.
+    """
     scored = probability[~np.isnan(probability)]
     if not scored.size:
         return {}

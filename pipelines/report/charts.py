@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
@@ -24,12 +25,23 @@ def portrait(values: pd.Series, label: str, norm: Normalize, cmap: str = "RdBu_r
     rows, columns = (values.index.unique(level) for level in (0, 1))
     cells = values.reindex(pd.MultiIndex.from_product([rows, columns, SEASONS]))
     centres = np.stack(np.meshgrid(range(len(columns)), range(len(rows))), -1).reshape(-1, 1, 1, 2)
-    side = min(0.45, 9 / len(columns))
-    figure = Figure(
-        figsize=(max(5, side * len(columns) + 3.8), max(3, side * len(rows) + 1.6)),
-        layout="constrained",
+    # Laid out in inches, so that cells stay square however long the names are.
+    side = min(0.45, 10 / len(columns))
+    size = min(9, side * 55)
+    left, below = (
+        0.3 + size * share * max(map(len, names))
+        for names, share in ((rows, 0.0085), (columns, 0.0068))
     )
-    axes, key = figure.subplots(1, 2, width_ratios=[max(side * len(columns), 1.2), 0.8])
+    width, height = side * len(columns), side * len(rows)
+    left, tall = max(left, below - 0.4), max(height, 2.0)
+    figure = Figure(figsize=(left + width + 2.3, below + tall + 0.2))
+
+    def place(x: float, y: float, wide: float, high: float) -> Axes:
+        return figure.add_axes(tuple((x, y, wide, high) / np.tile(figure.get_size_inches(), 2)))
+
+    axes = place(left, below + (tall - height) / 2, width, height)
+    bar = place(left + width + 0.25, below + (tall - min(tall, 3.5)) / 2, 0.15, min(tall, 3.5))
+    key = place(left + width + 1.4, below + tall / 2 - 0.4, 0.8, 0.8)
     triangles = PolyCollection(
         list((centres + _TRIANGLES).reshape(-1, 3, 2)), edgecolors="white", linewidths=0.3
     )
@@ -37,18 +49,18 @@ def portrait(values: pd.Series, label: str, norm: Normalize, cmap: str = "RdBu_r
     triangles.set_cmap(triangles.get_cmap().with_extremes(bad="0.7"))
     axes.add_collection(triangles)
     axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5), aspect="equal")
-    size = min(9, side * 50)
     axes.set_xticks(
         range(len(columns)), columns, rotation=50, ha="right", rotation_mode="anchor", size=size
     )
     axes.set_yticks(range(len(rows)), rows, size=size)
     axes.spines[:].set_visible(False)
-    figure.colorbar(triangles, ax=axes, label=label, extend="both", shrink=0.9, aspect=25)
+    figure.colorbar(triangles, bar, label=label, extend="both" if norm.vmin else "max")
     key.add_collection(
         PolyCollection(list(_TRIANGLES), facecolors="white", edgecolors="0.3", linewidths=0.6)
     )
     for season, triangle in zip(SEASONS, _TRIANGLES, strict=True):
-        key.text(*triangle.mean(0) * 0.92, season.upper(), ha="center", va="center", size=6.5)
+        x, y = 0.92 * triangle.mean(0)
+        key.text(x, y, season.upper(), ha="center", va="center", size=6.5)
     key.set(xlim=(-0.51, 0.51), ylim=(0.51, -0.51), aspect="equal")
     key.set_axis_off()
     return figure

@@ -10,8 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.patches import PathPatch
-from matplotlib.path import Path
+from matplotlib.patches import Polygon
 
 from earthmark.grids import Floats, Grid
 from earthmark.regions import land_fraction
@@ -51,15 +50,13 @@ def draw_map(
     )
     lat = np.r_[grid.lat_bounds[:, 0], grid.lat_bounds[-1, 1]]
     meridian = np.linspace(-90, 90, 61)
-    outline = Path(
-        np.column_stack(project(np.repeat([0, 360], 61), np.r_[meridian, meridian[::-1]]))
-    )
-    axes.add_artist(PathPatch(outline, facecolor="0.8", edgecolor="none", zorder=0))
+    outline = project(np.r_[np.repeat([0, 360], 61), 0], np.r_[meridian, meridian[::-1], -90])
+    axes.add_artist(Polygon(np.column_stack(outline), facecolor="0.8", zorder=0))
     mesh = axes.pcolormesh(
         *project(lon, lat[:, None]), values, cmap=cmap, norm=norm, rasterized=True
     )
     axes.plot(*project(*coastlines().T), color="0.1", linewidth=0.4)
-    axes.plot(*outline.vertices[[*range(122), 0]].T, color="0.3", linewidth=0.5)  # type: ignore[index]
+    axes.plot(*outline, color="0.3", linewidth=0.5)
     axes.set(xlim=(-2.72, 2.72), ylim=(-1.33, 1.33), aspect="equal")
     axes.set_title(title, y=1)  # a fixed height spares measuring the axes
     axes.set_axis_off()

@@ -80,7 +80,9 @@ def write_cmip(world: World, dataset: xr.Dataset, folder: Path, model: str, memb
 
 
 def write_era5(world: World, dataset: xr.Dataset, folder: Path) -> None:
-    """The old Climate Data Store: north to south, hPa, geopotential, and each file packed its own way."""
+    """The old Climate Data Store: north to south, hPa, geopotential, and each file packed its own
+    way.
+    """
     names = {
         "tas": "t2m",
         "ts": "skt",

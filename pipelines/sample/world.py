@@ -21,7 +21,7 @@ MONSOONS = [
     (-11, 305, 10, 15, 1),
 ]
 # Centres of action of NAM, NAO, PNA and SAM: place and half-widths, and Pa per unit of the index.
-MODES = [
+MODES: list[list[tuple[tuple[float, ...], float]]] = [
     [((90, 0, 22, np.inf), -380), ((45, 0, 12, np.inf), 140)],
     [((66, 335, 11, 35), -450), ((39, 335, 10, 38), 330)],
     [((47, 195, 12, 28), -520), ((82, 220, 10, 60), 120)],
@@ -114,9 +114,7 @@ class World:
         return climate + errors + weather + grain + self.nino * self.bump(0, 220, 10, 50)
 
     def psl(self) -> Floats:
-        patterns = np.array(
-            [sum(size * self.bump(*place) for place, size in mode) for mode in MODES]
-        )
+        patterns = np.array([sum(pa * self.bump(*place) for place, pa in mode) for mode in MODES])
         modes = self.flaws.modes * np.tensordot(self.series("modes", len(MODES)), patterns, 1)
         belts = -800 * np.cos(6 * self.lat) * np.cos(self.lat) + 400 * self._eddies(2) * (
             1 - self.summer

@@ -1,6 +1,7 @@
 """Figures of the fingerprint experiments."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import xarray as xr
 from matplotlib.figure import Figure
@@ -23,14 +24,17 @@ def plates(results: Results) -> Iterator[Plate]:
             )
             caption = (
                 "The probability that the classifier gives each day of being an observation. Boxes "
-                "span the middle half of the days, and whiskers the middle 90 %. A model that passes "
+                "span the middle half of the days, and whiskers the middle 90 %. A model "
+                "that passes "
                 "for observed lies above the dashed line."
             )
             yield Plate(SECTION, title, caption, probability_boxes, (fields, method))
         if "coefficients" in fields:
             caption = (
-                "A day that is warm in red cells and cold in blue ones is called a model, so the map "
-                "reads like a bias that the models share. It shows the coefficients with their sign reversed."
+                "A day that is warm in red cells and cold in blue ones is called a "
+                "model, so the map "
+                "reads like a bias that the models share. It shows the coefficients with "
+                "their sign reversed."
             )
             yield Plate(
                 SECTION, f"Coefficients, {method}", caption, coefficient_map, (fields, method)
@@ -42,14 +46,14 @@ def probability_boxes(fields: xr.Dataset, title: str) -> Figure:
     datasets = dict(iter(days.groupby("dataset", sort=False)))
     figure = Figure(figsize=(max(4.5, 0.3 * len(datasets) + 2.5), 3.4), layout="constrained")
     axes = figure.subplots()
-    style = {"whis": (5, 95), "showfliers": False, "patch_artist": True, "widths": 0.6}
+    style: Any = {"whis": (5, 95), "showfliers": False, "patch_artist": True, "widths": 0.6}
     for position, own in enumerate(datasets.values()):
         colour = COLOURS[0 if own.observation.iloc[0] else 1] if "observation" in own else "0.4"
         lines = {"color": colour, "linewidth": 2}
         boxes = {"facecolor": (colour, 0.35), "edgecolor": colour}
         axes.boxplot(
             own.probability, positions=[position], boxprops=boxes, medianprops=lines, **style
-        )  # type: ignore[arg-type]
+        )
     if "observation" in days:
         for colour, name in zip(COLOURS, ("observations", "models"), strict=False):
             axes.plot([], [], color=colour, linewidth=3, label=name)

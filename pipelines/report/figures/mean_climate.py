@@ -76,11 +76,17 @@ def _portrait(rows: pd.DataFrame, statistic: str, name: str) -> Plate:
     triangles = "Each triangle is a season; grey has no value."
     if rows.dataset.nunique() == 1:
         label, norm = f"{name} / σ of the reference", Normalize(0, 1)
-        caption = f"With one model there is no median to compare with, so its global {name} is divided by the reference's spatial standard deviation. Paler is better. {triangles}"
+        caption = (
+            f"With one model there is no median to compare with, so its global {name} is "
+            f"divided by the reference's spatial standard deviation. Paler is better. {triangles}"
+        )
         arguments = ((errors / table["std-obs_xy"]).swaplevel(0, 1), label, norm, "Oranges")
     else:
         median = errors.groupby(["label", "season"]).transform("median")
-        caption = f"Global {name} relative to the median of the models shown. Blue is better than the median, and red worse. {triangles}"
+        caption = (
+            f"Global {name} relative to the median of the models shown. Blue is better than "
+            f"the median, and red worse. {triangles}"
+        )
         relative = ((errors - median) / median).where(errors != median, 0)
         arguments = (relative, f"({name} − median) / median", Normalize(-0.5, 0.5), "RdBu_r")
     return Plate(SECTION, f"Portrait plot of {name}", caption, portrait, arguments)

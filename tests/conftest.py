@@ -1,0 +1,62 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from earthmark.pipelines.cli import main
+
+# Before gcsfs is imported: it must not ask whether it is on Google's cloud.
+os.environ |= {"GCSFS_NO_TELEMETRY": "1", "NO_GCE_CHECK": "true"}
+for name in ("EARTHMARK_STORE", "EARTHMARK_TRACEBACK"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(os.environ.get("EARTHMARK_SHARED", Path(__file__).parents[2] / "shared")).resolve()
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the folder of real files named by EARTHMARK_SHARED")
+    return SHARED
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a command line. Returns its exit status, and all that it printed."""
+
+    def run(*words):
+        with pytest.raises(SystemExit) as stop:
+            main([str(word) for word in words])
+        printed = "".join(capsys.readouterr())
+        assert "Traceback" not in printed
+        assert "fault in earthmark" not in printed
+        return stop.value.code, printed
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    """Google Cloud Storage, emulated on loopback. `gs://` URLs lead there."""
+    import fsspec.config
+    from gcp_storage_emulator.server import create_server
+
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
+    server.start()
+    options = {"token": "anon", "endpoint_url": f"http://127.0.0.1:{port}", "project": "test"}
+    fsspec.config.conf["gs"] = fsspec.config.conf["gcs"] = options
+    yield fsspec.filesystem("gs")
+    server.stop()

@@ -1,0 +1,244 @@
+"""The command line and the Python interface, with good input and bad."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from builders import changed, climate, row, score, write
+from distributed import Client, get_task_stream
+
+import earthmark
+
+TRUTH = climate()
+WARM = changed(TRUTH, "tas", TRUTH.tas + 1)
+STUDY = "datasets:\n  M: {role: model, path: model.nc}\n  R: {role: reference, path: truth.nc}\n"
+
+
+@pytest.fixture(autouse=True)
+def _files(_in_an_empty_folder):
+    write(WARM, "model.nc")
+    write(TRUTH, "truth.nc")
+    Path("study.yaml").write_text(STUDY)
+
+
+def test_evaluate_writes_results_a_report_and_a_study_that_runs(command):
+    status, printed = command("evaluate", "model.nc", "--against", "truth.nc", "--out", "out")
+    assert status == 0
+    assert re.search(r"model +truth +tas +2000-2002 +1 +1 +1 +K", printed)
+    header = "diagnostic,case,dataset,member,reference,variable,region,season,statistic,"
+    header += "value,low,high,units,start,end"
+    first = Path("out/metrics.csv").read_text()
+    assert first.splitlines()[0] == header
+    images = re.findall(r'<img src="(.*?)"', Path("out/report/index.html").read_text())
+    assert len(images) >= 3
+    assert all(Path("out/report", image).read_bytes().startswith(b"\x89PNG") for image in images)
+
+    status, printed = command("run", "out/study.yaml", "--out", "out")
+    assert (status, Path("out/metrics.csv").read_text()) == (0, first)
+    assert "Work: 0 done" in printed
+    assert "Drawing" not in printed
+
+
+def test_plan_and_ingest(command):
+    status, printed = command("plan", "study.yaml")
+    assert status == 0
+    assert re.search(r"mean_climate +M +r1 +R +2000-2002 +tas", printed)
+    assert "total    81.00 kiB" in printed
+    assert not Path("earthmark-results").exists()
+    assert command("ingest", "study.yaml", "--store", "store")[0] == 0
+    blocks = [
+        xr.open_zarr(path, consolidated=False) for path in Path("store/blocks").glob("*.zarr")
+    ]
+    assert sum(np.array_equal(block.tas, TRUTH.tas) for block in blocks) == 1
+    np.testing.assert_array_equal(blocks[0].time_bnds, xr.decode_cf(TRUTH).time_bnds)
+    results = earthmark.run("study.yaml", store="store", report=False)
+    assert {w["status"] for w in results.run["work"] if w["stage"] == "ingest"} == {"reused"}
+
+
+def test_inspect(command):
+    write(changed(TRUTH, "tas", TRUTH.tas - 273.15, units="degC").drop_isel(time=[5]), "gap.nc")
+    status, printed = command("inspect", "gap.nc")
+    assert status == 0
+    assert re.search(
+        r"tas +K \(from degC\) +mon +standard +2000-01 to 2002-12 +35 +12 x 24", printed
+    )
+    assert "no file holds 2000-06" in printed
+
+
+def test_one_report_over_several_folders(command):
+    for out in ("early", "late"):
+        score("model.nc", "truth.nc", out=out)
+    assert command("report", "early", "late", "--out", "both")[0] == 0
+    page = Path("both/report/index.html").read_text()
+    assert "model (early)" in page
+    assert "model (late)" in page
+
+
+def truncated(**options):
+    content = Path(write(WARM, "bad.nc", **options)).read_bytes()
+    Path("bad.nc").write_bytes(content[:-200])
+
+
+BAD_FILES = {
+    "absent": (lambda: None, 2, "no such file"),
+    "truncated 4": (truncated, 1, "probably truncated"),
+    "truncated 3": (lambda: truncated(format="NETCDF3_CLASSIC"), 1, "truncated"),
+    "empty": (lambda: Path("bad.nc").touch(), 1, "empty"),
+    "web page": (
+        lambda: Path("bad.nc").write_text("\n<!DOCTYPE html><title>Log in"),
+        1,
+        "a web page",
+    ),
+    "units": (
+        lambda: write(changed(WARM, "tas", WARM.tas, units="degC"), "bad.nc"),
+        1,
+        "would fit K",
+    ),
+    "all missing": (
+        lambda: write(changed(WARM, "tas", np.nan), "bad.nc"),
+        1,
+        "every value of tas is missing",
+    ),
+    "unknown variable": (
+        lambda: write(WARM.rename(tas="T2"), "bad.nc"),
+        1,
+        "names: {T2: CMOR_NAME}",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", BAD_FILES)
+def test_a_bad_file_gets_one_message(command, kind):
+    make, expected_status, cause = BAD_FILES[kind]
+    make()
+    status, printed = command("evaluate", "bad.nc", "--against", "truth.nc")
+    assert (status, printed.count("error:"), printed.count(cause)) == (expected_status, 1, 1)
+    assert "bad.nc" in printed
+
+
+def test_no_common_years(command):
+    write(climate(years=[1950]), "old.nc")
+    status, printed = command("evaluate", "old.nc", "--against", "truth.nc")
+    assert status == 1
+    assert "no whole year in common: old has 1950; truth has 2000-2002" in printed
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run", "typo.yaml"], "Did you mean 'datasets'?"),
+        (["run", "absent.yaml"], "no such study file"),
+        (["run", "study.yaml", "--only", "mean_climat"], "Did you mean 'mean_climate'?"),
+        (
+            ["evaluate", "model.nc", "--against", "truth.nc", "--period", "recent"],
+            "is not a period",
+        ),
+        (["evaluate", "model.nc", "--against", "truth.nc", "model.nc"], "Put a glob in quotes"),
+        (["report", "."], "holds no finished results"),
+        (["sample", "."], "is not empty"),
+    ],
+)
+def test_a_wrong_command_or_study(command, words, message):
+    Path("typo.yaml").write_text(STUDY.replace("datasets", "datasts"))
+    status, printed = command(*words)
+    assert status == 2
+    assert message in printed
+
+
+def test_one_failing_dataset_does_not_stop_the_others(command):
+    truncated()
+    status, _ = command(
+        "evaluate", "bad.nc", "model.nc", "--against", "truth.nc", "--out", "out", "--no-report"
+    )
+    results = earthmark.Results.open("out")
+    assert status == 1
+    assert [work["name"] for work in results.failed] == ["bad"]
+    assert row(results, "bias_xy").value == pytest.approx(1)
+
+
+def test_nothing_of_the_users_is_lost(command):
+    evaluate = ["evaluate", "model.nc", "--against", "truth.nc", "--no-report", "--out"]
+    Path("mine").mkdir()
+    Path("mine/metrics.csv").write_text("precious")
+    assert command(*evaluate, "mine")[0] == 2
+    assert Path("mine/metrics.csv").read_text() == "precious"
+
+    assert command(*evaluate, ".")[0] == 0
+    assert [path.read_text() for path in Path().glob("study-edited-*.yaml")] == [STUDY]
+
+    numbers = Path("metrics.csv").read_text()
+    Path("model.nc").write_text("damaged since")
+    assert command(*evaluate, ".")[0] == 1
+    assert Path("metrics.csv").read_text() == numbers
+
+
+def test_names_stay_text():
+    name = '=1+1 <b>"$x$"/..'
+    results = earthmark.evaluate({name: "model.nc"}, against={"NA": "truth.nc"}, out="out")
+    assert set(pd.read_csv("out/metrics.csv").dataset) == {f"'{name}"}
+    assert '<b>"' not in Path("out/report/index.html").read_text()
+    reopened = earthmark.Results.open("out")
+    pd.testing.assert_frame_equal(reopened.metrics, results.metrics, rtol=1e-8)
+    assert reopened.datasets("mean_climate")[0].dataset == name
+
+
+def test_xarray_objects():
+    model = xr.open_dataset("model.nc", chunks={"time": 7})
+    results = earthmark.evaluate(model.tas + 1, against=earthmark.open("truth.nc"), report=False)
+    assert row(results, "bias_xy").value == pytest.approx(2, abs=1e-4)
+    assert "bias_xy" in results._repr_html_()
+    assert results.fields["mean_climate/tas/model/reference"].model.dims == (
+        "member",
+        "season",
+        "lat",
+        "lon",
+    )
+    assert results.figures["tas, annual mean, model against reference"]().axes
+
+
+def test_worker_processes_give_the_same_numbers():
+    expected = score("model.nc", "truth.nc", out="local").metrics
+    with Client(
+        n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as client:
+        with get_task_stream(client) as stream:
+            assert score("model.nc", "truth.nc", out="current").metrics.equals(expected)
+        assert stream.data
+        assert score("model.nc", "truth.nc", cluster=client.scheduler.address).metrics.equals(
+            expected
+        )
+
+
+def test_sources_store_and_results_in_a_bucket(emulator):
+    write(WARM, "model.zarr")
+    emulator.put("model.zarr", "bucket/inputs/model.zarr", recursive=True)
+    emulator.put("truth.nc", "bucket/inputs/truth/a.nc")
+    score("gs://bucket/inputs/model.zarr", "gs://bucket/inputs/truth", out="gs://bucket/out")
+    assert row(earthmark.Results.open("gs://bucket/out"), "bias_xy").value == pytest.approx(1)
+    again = score(
+        "gs://bucket/inputs/model.zarr", "gs://bucket/inputs/truth/*.nc", out="gs://bucket/out"
+    )
+    assert "done" not in {work["status"] for work in again.run["work"]}
+
+
+def test_later_formats_are_refused(command):
+    score("model.nc", "truth.nc")
+    for path in map(Path, ("out/run.json", "out/store/earthmark-store.json")):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
+    for words in (["report", "out"], ["run", "study.yaml", "--store", "out/store"]):
+        assert "Upgrade earthmark" in command(*words)[1]
+
+
+def test_diagnostics_import_no_machine_learning_library():
+    script = "import earthmark, sys; earthmark.run('study.yaml'); print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "apache_beam" in modules
+    assert not {"torch", "pytorch_lightning", "xgboost", "sklearn"}.intersection(modules)

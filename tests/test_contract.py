@@ -1,0 +1,111 @@
+"""What every diagnostic must do, whenever it was added."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from builders import score, write
+
+import earthmark.recipes.blocks
+import earthmark.store
+from earthmark.calendars import Timeline
+from earthmark.grids import Grid
+from earthmark.pipelines import api
+from earthmark.pipelines.diagnostics import diagnostics
+from earthmark.pipelines.sample.layouts import fields
+from earthmark.pipelines.sample.world import Flaws, World
+
+every_diagnostic = pytest.mark.parametrize("name", diagnostics())
+chunks_read = Counter()
+
+
+def _count_reads(event, arguments):
+    if event == "open" and "/c/" in str(arguments[0]) and str(arguments[1]).startswith("r"):
+        chunks_read[str(arguments[0])] += 1
+
+
+sys.addaudithook(_count_reads)
+
+
+def write_world(folder, weather, arrange=lambda dataset: dataset.chunk(time=200)):
+    for frequency, names in (("mon", ("ts", "psl", "pr")), ("day", ("pr",))):
+        flaws = Flaws(warm_bias=1, rain=1.1) if weather == "model" else Flaws()
+        world = World(
+            weather,
+            weather,
+            flaws,
+            Grid.regular(5),
+            Timeline("standard", frequency),
+            range(2000, 2005),
+        )
+        write(arrange(fields(world, names)), Path(folder, f"{frequency}.zarr"))
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def sides(tmp_path_factory):
+    return [write_world(tmp_path_factory.mktemp(name), name) for name in ("model", "truth")]
+
+
+@pytest.fixture(scope="module")
+def rearranged(tmp_path_factory):
+    def arrange(dataset):
+        turned = dataset.assign_coords(
+            lon=dataset.lon.copy(data=(dataset.lon + 180) % 360 - 180)
+        ).sortby("lon")
+        return (
+            turned.sortby("lat", ascending=False)
+            .transpose("lon", "time", ...)
+            .chunk(time=777, lon=25, lat=20)
+        )
+
+    return [
+        write_world(tmp_path_factory.mktemp(name), name, arrange) for name in ("model", "truth")
+    ]
+
+
+def values_read():
+    """Reads of chunks of maps, in a source or in the store. Coordinates are metadata."""
+    return {path: n for path, n in chunks_read.items() if path.split("/c/")[-1].count("/") == 2}
+
+
+@every_diagnostic
+def test_planning_reads_no_values(name, sides):
+    chunks_read.clear()
+    datasets = {
+        role: {"role": role, "path": path}
+        for role, path in zip(("model", "reference"), sides, strict=True)
+    }
+    assert api.plan({"datasets": datasets}, only=name).comparisons
+    assert chunks_read
+    assert not values_read()
+
+
+@pytest.mark.parametrize("name", [*diagnostics(), ()])
+def test_each_chunk_is_read_once(name, sides):
+    chunks_read.clear()
+    score(*sides, only=name)
+    reads = values_read()
+    assert {"/store/blocks/" in path for path in reads} == {True, False}
+    assert set(reads.values()) == {1}
+
+
+@every_diagnostic
+def test_chunks_axis_order_and_longitudes_do_not_change_the_answer(
+    name, sides, rearranged, monkeypatch
+):
+    expected = score(*sides, only=name, out="plain").metrics
+    monkeypatch.setattr(earthmark.recipes.blocks, "CHUNK_BYTES", 200_000)
+    monkeypatch.setattr(earthmark.store, "TASK_BYTES", 500_000)
+    found = score(*rearranged, only=name).metrics
+    assert np.isfinite(expected.value).all()
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-5, atol=1e-6)
+
+
+@every_diagnostic
+def test_it_is_documented_and_has_a_headline(name, sides):
+    assert f"## `{name}`" in (Path(__file__).parents[1] / "docs/diagnostics.md").read_text()
+    assert diagnostics()[name].title in score(*sides, only=name).summary()
