@@ -73,6 +73,9 @@ class Grid:
     def _values(self) -> Floats:
         return np.concatenate([self.lat, self.lon, self.lat_bounds, self.lon_bounds], axis=None)
 
+    def take_rows(self, rows: NDArray[np.bool_]) -> "Grid":
+        return Grid(self.lat[rows], self.lon, self.lat_bounds[rows], self.lon_bounds)
+
     def matches(self, other: "Grid") -> bool:
         """Whether two grids differ by no more than storing them in single precision would."""
         return self.shape == other.shape and np.allclose(self._values, other._values, 0, 1e-3)

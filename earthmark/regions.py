@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earthmark.grids import Floats, Grid, regrid_values
+from earthmark.grids import COMMON_GRID, Floats, Grid, regrid_values
 
 Mask = NDArray[np.bool_]
 
@@ -32,6 +32,12 @@ class Box(NamedTuple):
 
     def mask(self, grid: Grid) -> Mask:
         return np.outer(self.rows(grid), self.columns(grid))
+
+    def is_covered(self, grid: Grid) -> bool:
+        """Whether a grid reaches over nine tenths of the box, as a regional one may not."""
+        reached = np.isfinite(regrid_values(np.ones(grid.shape), grid, COMMON_GRID))
+        inside = self.mask(COMMON_GRID)
+        return bool(np.average(reached[inside], weights=COMMON_GRID.areas[inside]) >= 0.9)
 
 
 @functools.cache

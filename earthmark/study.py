@@ -99,6 +99,10 @@ class DiagnosticSettings(Settings, frozen=True):
     variables: Several[VariableName] = ()
     period: Period | None = None
 
+    def scored_variables(self) -> tuple[str, ...]:
+        """The variables that these settings ask for, or none if any will do."""
+        return self.variables
+
 
 Preprocessing = Literal["global_mean", "seasonal_cycle"]
 

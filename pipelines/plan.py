@@ -103,11 +103,11 @@ def _comparisons(
     pairs = [
         (variable, reference)
         for reference in references
-        for variable in _shared_variables(plan.catalogs[model], plan.catalogs[reference])
-        if all(_admits(names, variable) for names in (diagnostic.variables, settings.variables))
+        for variable in _shared_variables(plan.catalogs[model], plan.catalogs[reference], diagnostic)
+        if all(_admits(names, variable) for names in (diagnostic.variables, settings.scored_variables()))
     ]
     if references and not pairs:
-        sought = " or ".join(settings.variables or diagnostic.variables) or "a variable"
+        sought = " or ".join(settings.scored_variables() or diagnostic.variables) or "a variable"
         held = (
             f"{name} has {', '.join(plan.catalogs[name].variables)}"
             for name in (model, *references)
@@ -118,9 +118,10 @@ def _comparisons(
     for variable, reference in pairs:
         own = plan.study.datasets[model].period, plan.study.datasets[reference].period
         try:
+            alike = (variable, *filter(None, [diagnostic.stand_ins.get(variable)]))
             needs = diagnostic.needs(variable, settings)
-            members = _sides(plan, model, variable, needs, own[0] or period)
-            observed, *others = _sides(plan, reference, variable, needs, own[1] or period)
+            members = _sides(plan, model, alike, needs, own[0] or period)
+            observed, *others = _sides(plan, reference, alike, needs, own[1] or period)
             if others:
                 raise Unsuitable(f"{reference} has several members. Choose one with `members:`.")
         except (Unsuitable, SourceError) as error:
@@ -135,51 +136,63 @@ def _admits(names: Sequence[str], variable: str) -> bool:
     return not names or variable in names or split_level(variable)[0] in names
 
 
-def _shared_variables(model: Catalog, reference: Catalog) -> list[str]:
+def _shared_variables(model: Catalog, reference: Catalog, diagnostic: Diagnostic) -> list[str]:
     """Those in the files of both, whether or not they could be read."""
 
     def holds(catalog: Catalog, variable: str) -> bool:
-        base = split_level(variable)[0]
-        read = {split_level(name)[0] for name in catalog.variables}
-        return variable in catalog.variables or base in {*catalog.faults, *catalog.left_out} - read
+        names = variable, diagnostic.stand_ins.get(variable)
+        return any(name in catalog.variables for name in names) or bool(catalog.lacks(variable))
 
-    candidates = dict.fromkeys([*model.variables, *reference.variables])
-    candidates |= dict.fromkeys(sorted(model.faults.keys() & reference.faults.keys()))
-    return [
-        v for v in candidates if holds(model, v) and holds(reference, v) and v not in _NEVER_SCORED
-    ]
+    candidates = [*model.variables, *reference.variables, *model.faults, *diagnostic.stand_ins]
+    passed_over = {*_NEVER_SCORED, *diagnostic.stand_ins.values()}
+    shared = [v for v in dict.fromkeys(candidates) if holds(model, v) and holds(reference, v)]
+    return [variable for variable in shared if variable not in passed_over]
 
 
 def _sides(
-    plan: Plan, dataset: str, variable: str, needs: Sequence[Need], period: Years | None
+    plan: Plan, dataset: str, variables: tuple[str, ...], needs: Sequence[Need], period: Years | None
 ) -> tuple[Side, ...]:
-    """The members of a dataset that can meet every need."""
-    catalog, base = plan.catalogs[dataset], split_level(variable)[0]
-    if variable not in catalog.variables:
-        raise (
-            SourceError(catalog.faults[base])
-            if base in catalog.faults
-            else Unsuitable(catalog.left_out[base])
-        )
+    """The members of a dataset that can meet every need, for the first of `variables` they have."""
+    catalog = plan.catalogs[dataset]
+    if not set(variables).intersection(catalog.variables) and (reason := catalog.lacks(variables[0])):
+        raise reason
     land = None
     if any(need.statistic.uses_land for need in needs):
+        if "sftlf" in catalog.faults:
+            raise SourceError(catalog.faults["sftlf"])
         land = find_array(dataset, catalog, EVERY_MEMBER, ["sftlf"], ["fx"])
     sides, lacking = [], {}
     for member in catalog.members or [EVERY_MEMBER]:
         inputs = []
         for need in needs:
-            variables, frequencies = need.variables or (variable,), need.statistic.frequencies
-            if array := find_array(dataset, catalog, member, variables, frequencies, period):
+            wanted, frequencies = need.variables or variables, need.statistic.frequencies
+            array = find_array(dataset, catalog, member, wanted, frequencies, period)
+            if not array and need.variables:
+                array = _borrow(plan, dataset, need, period)
+            if array:
                 inputs.append((need.statistic, array))
-            else:
-                lacking[member] = f"{_IN_WORDS[frequencies[0]]} {' or '.join(variables)}"
+            elif not need.optional:
+                lacking[member] = f"{_IN_WORDS[frequencies[0]]} {' or '.join(wanted)}"
         if member not in lacking:
             sides.append(Side(dataset, member, tuple(inputs), land))
     if not sides:
         raise Unsuitable(f"{dataset} has no {next(iter(lacking.values()))}.")
-    for member, wanted in lacking.items():
-        plan.ledger.note(dataset, member, f"has no {wanted}")
+    for member, missing in lacking.items():
+        plan.ledger.note(dataset, member, f"has no {missing}")
     return tuple(sides)
+
+
+def _borrow(plan: Plan, dataset: str, need: Need, period: Years | None) -> Array | None:
+    """All references describe the one Earth, so a rain gauge may take its El Niño from another."""
+    for lender in plan.readable("reference") if dataset in plan.readable("reference") else ():
+        catalog = plan.catalogs[lender]
+        for member in catalog.members[:1]:
+            frequencies = need.statistic.frequencies
+            if array := find_array(lender, catalog, member, need.variables, frequencies, period):
+                note = f"{array.record.variable} is taken from {lender}"
+                plan.ledger.note(dataset, type(need.statistic).__name__, note)
+                return array
+    return None
 
 
 def _schedule(plan: Plan, comparison: Comparison) -> None:
@@ -204,7 +217,7 @@ def _insist(plan: Plan, diagnostic: Diagnostic, settings: DiagnosticSettings) ->
     if not planned:
         reasons = (w.reason for w in plan.ledger.work if w.name.split()[0] == diagnostic.name)
         raise StudyError(f"{diagnostic.name} was asked for, but cannot run: {next(reasons)}")
-    for name in settings.variables:
+    for name in settings.scored_variables():
         if not any(_admits([name], variable) for variable in planned):
             raise StudyError(
                 f"{diagnostic.name}: {name} was asked for, but no pair can give it. "

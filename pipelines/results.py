@@ -17,7 +17,8 @@ from dask.base import tokenize
 from earthmark.errors import StudyError
 from earthmark.folders import Folder, Path, absolute
 from earthmark.periods import Years
-from earthmark.pipelines.diagnostics import diagnostics
+from earthmark.pipelines.diagnostics import Metric, diagnostics
+from earthmark.pipelines.jackknife import interval
 from earthmark.recipes.files import RESULTS_MARKER
 
 if TYPE_CHECKING:
@@ -51,9 +52,12 @@ class Findings:
     fields: dict[str, xr.Dataset] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)  # by their path in the results folder
 
-    def add_rows(self, metrics: Iterable[Any], years: Years, **names: str) -> None:
-        span = {"start": years[0], "end": years[-1]} if years else {}
-        self.rows += [names | span | metric._asdict() for metric in metrics]
+    def add_rows(self, metrics: Iterable[Metric], years: Years, **names: str) -> None:
+        shared = names | ({"start": years[0], "end": years[-1]} if years else {})
+        for m in metrics:
+            low, high = interval(m.value, m.replicates, m.positive)
+            place = {"region": m.region, "season": m.season, "statistic": m.statistic}
+            self.rows.append(shared | place | {"value": m.value, "low": low, "high": high, "units": m.units})
 
     def add_fields(self, path: Sequence[str], fields: xr.Dataset) -> None:
         self.fields["/".join(map(path_safe, path))] = fields
@@ -66,7 +70,9 @@ class Findings:
 
     def table(self) -> pd.DataFrame:
         table = pd.DataFrame(self.rows, columns=COLUMNS).astype(_TYPES)
-        return table.fillna(dict.fromkeys([*NAMES, "units"], "")).drop_duplicates(ignore_index=True)
+        table = table.fillna(dict.fromkeys([*NAMES, "units"], ""))
+        # A reference's own numbers come again with each model.
+        return table.drop_duplicates([*NAMES, "start", "end"], ignore_index=True)
 
 
 def path_safe(name: str) -> str:

@@ -165,10 +165,14 @@ def _score(
     except Unsuitable as error:
         store.finish(key, skipped=str(error))
     else:
-        metrics = [
-            m._replace(value=float(m.value)) for m in scores.metrics if math.isfinite(m.value)
-        ]
-        store.save(key, scores.fields, metrics=metrics, notes=scores.notes)
+        if metrics := [_plain(metric) for metric in scores.metrics if math.isfinite(metric.value)]:
+            store.save(key, scores.fields, metrics=metrics, notes=scores.notes)
+        else:
+            store.finish(key, skipped=" ".join(["no score is defined for these data.", *scores.notes]))
+
+
+def _plain(metric: Metric) -> Metric:
+    return metric._replace(value=float(metric.value), replicates=list(map(float, metric.replicates)))
 
 
 def _statistics(store: Store, stored: Stored) -> xr.Dataset:
@@ -227,20 +231,23 @@ def _collect(
         "dataset": c.model,
         "reference": c.reference.dataset,
     }
+    of_reference = names | {"dataset": c.reference.dataset, "member": c.reference.member}
+    for scoring, scores in (alone | together).items():
+        own = [metric for metric in scores.metrics if metric.of_reference]
+        findings.add_rows(own, scoring.span.reference, **of_reference)
     for scoring, scores in alone.items():
-        findings.add_rows(scores.metrics, scoring.span.years, member=scoring.member.member, **names)
+        own = [metric for metric in scores.metrics if not metric.of_reference]
+        findings.add_rows(own, scoring.span.years, member=scoring.member.member, **names)
     if not together:
         return
     years = next(iter(together)).span.years
     if len(together) > 1:
-        findings.add_rows(
-            list(_mean_of_members(list(together.values()))), years, member=MEAN, **names
-        )
+        findings.add_rows(_mean_of_members(list(together.values())), years, member=MEAN, **names)
     members = pd.Index([scoring.member.member for scoring in together], name="member", dtype=object)
     fields = [scores.fields for scores in together.values()]
-    own = [name for name in fields[0].data_vars if not str(name).startswith("reference")]
+    by_member = [name for name in fields[0].data_vars if not str(name).startswith("reference")]
     joined = xr.concat(
-        fields, members, data_vars=own, coords="minimal", compat="override", join="outer"
+        fields, members, data_vars=by_member, coords="minimal", compat="override", join="outer"
     )
     path = [names[key] for key in ("diagnostic", "variable", "dataset", "reference")]
     findings.add_fields(
@@ -249,10 +256,13 @@ def _collect(
 
 
 def _mean_of_members(members: Sequence[Scores]) -> Iterator[Metric]:
-    """The mean of the members' numbers, for each number that all of them have."""
-    tables = [{metric[:3]: metric for metric in scores.metrics} for scores in members]
+    """The mean of the members' numbers, for each number that all of them have.
+
+    Their replicates leave out the same years, so the mean of those is a replicate of the mean.
+    """
+    tables = [{m[:3]: m for m in scores.metrics if not m.of_reference} for scores in members]
     for place, first in tables[0].items():
         if all(place in table for table in tables):
-            yield first._replace(
-                value=math.fsum(table[place].value for table in tables) / len(tables)
-            )
+            rows = [(table[place].value, *table[place].replicates) for table in tables]
+            value, *replicates = (math.fsum(column) / len(rows) for column in zip(*rows, strict=True))
+            yield first._replace(value=value, replicates=replicates)

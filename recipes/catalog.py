@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from earthmark.calendars import SNAPSHOT
-from earthmark.errors import SourceError, StudyError, unknown
+from earthmark.errors import SourceError, StudyError, Unsuitable, unknown
 from earthmark.recipes.files import find_files
 from earthmark.recipes.records import Record, join
 from earthmark.recipes.scan import Contents, Piece, scan
@@ -43,6 +43,15 @@ class Catalog:
     @property
     def variables(self) -> list[str]:
         return sorted({record.variable for record in self.records}, key=_naturally)
+
+    def lacks(self, variable: str) -> SourceError | Unsuitable | None:
+        """Why a variable that is in the files is in no record, at any level."""
+        base = split_level(variable)[0]
+        if base in self.faults:
+            return SourceError(self.faults[base])
+        if base in self.left_out and all(split_level(v)[0] != base for v in self.variables):
+            return Unsuitable(self.left_out[base])
+        return None
 
     def find(self, variable: str, member: str) -> list[Record]:
         """A variable's records at each frequency."""

@@ -28,7 +28,7 @@ def run(datasets, out="out", **settings):
         "datasets": {
             name: {
                 "role": "reference" if name.startswith("obs") else "model",
-                "path": write(data, f"{name}.nc"),
+                "path": write(data, f"{name}.nc") if isinstance(data, xr.Dataset) else data,
             }
             for name, data in datasets.items()
         },
@@ -120,7 +120,7 @@ def test_random_days_cost_one_read_of_each_chunk(monkeypatch):
 
 
 def test_a_planted_bias_is_found_where_it_is_and_classify_agrees():
-    datasets = {"obs": daily(0), "model": daily(1, warm=1, calendar="360_day")}
+    datasets = {"obs": write(daily(0), "obs.nc"), "model": write(daily(1, warm=1, calendar="360_day"), "model.nc")}
     results = run(datasets, preprocessing=["global_mean", "seasonal_cycle"])
     assert number(results, "logistic.global_mean.balanced_accuracy") > 0.95
     assert number(results, "logistic.seasonal_cycle.balanced_accuracy") == pytest.approx(

@@ -23,7 +23,7 @@ def results(tmp_path_factory):
     return earthmark.Results.open(folder / "out")
 
 
-@pytest.mark.parametrize("diagnostic", ["mean_climate"])
+@pytest.mark.parametrize("diagnostic", pd.read_csv(ORACLE / "expected.csv").diagnostic.unique())
 def test_every_expected_score_is_met(results, diagnostic):
     expected = pd.read_csv(ORACLE / "expected.csv").query("diagnostic == @diagnostic")
     ours = results.metrics.query("dataset == 'model'")

@@ -21,6 +21,9 @@ class Metric(NamedTuple):
     statistic: str
     value: float
     units: str = "1"
+    replicates: Sequence[float] = ()  # from the jackknife, if it is to have an interval
+    positive: bool = True  # whether it cannot be negative; this shapes the interval
+    of_reference: bool = False  # whether it is the reference's own number
 
 
 @dataclass
@@ -41,6 +44,7 @@ class Need:
 
     statistic: Statistic
     variables: tuple[str, ...] = ()
+    optional: bool = False  # whether a side can be scored without it
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Diagnostic:
     score: Callable[[xr.Dataset, xr.Dataset, str, Any], Scores]
     headline: Mapping[str, Sequence[str]]  # the rows of the summary, as allowed values by column
     variables: tuple[str, ...] = ()  # those it can score; by default any
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # for a variable that a side lacks
     settings: type[DiagnosticSettings] = DiagnosticSettings
     min_years: int = 1
     unbroken: bool = False  # whether the years must follow each other with no month missing

@@ -10,9 +10,10 @@ from earthmark.averages import ratio
 from earthmark.calendars import MONTHS, month_lengths
 from earthmark.errors import Unsuitable
 from earthmark.grids import COMMON_GRID, Floats
+from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Metric, Need, Scores
 from earthmark.pipelines.measures import area_mean, compare
-from earthmark.pipelines.statistics import Climatology
+from earthmark.pipelines.statistics import Climatology, MonthlyMaps
 from earthmark.regions import Box, is_land
 
 SEASONS = {"djf": [11, 0, 1], "mam": [2, 3, 4], "jja": [5, 6, 7], "son": [8, 9, 10]}
@@ -37,9 +38,11 @@ def seasonal_maps(months: Floats, calendar: str) -> Floats:
     As in PMP, the annual mean is the plain mean of the months present. A season weighs its
     months by their true length, and is missing if one of them is.
     """
-    days = month_lengths(calendar)
-    annual = ratio(np.nansum(months, 0), (~np.isnan(months)).sum(0))
-    seasons = [np.average(months[s], 0, weights=days[s]) for s in SEASONS.values()]
+    days = month_lengths(calendar).astype(months.dtype)
+    annual = months.mean(0)
+    if np.isnan(annual).any():
+        annual = ratio(np.nansum(months, 0), (~np.isnan(months)).sum(0, months.dtype))
+    seasons = [sum(days[n] / days[s].sum() * months[n] for n in s) for s in SEASONS.values()]
     return np.stack([annual, *seasons])
 
 
@@ -77,12 +80,37 @@ def has_opposite_sign(variable: str, model: Floats, reference: Floats) -> bool:
     return bool(opposed or (variable == "tauu" and trades > 0))
 
 
-def mean_climate(model: xr.DataArray, reference: xr.DataArray, variable: str) -> Scores:
-    """Score one climatology against another. Both are as the `Climatology` statistic gives them."""
-    notes = []
-    m, o = (
-        np.concatenate([seasonal_maps(x.values, x.calendar), x.values]) for x in (model, reference)
-    )
+def resampled_errors(
+    error: Floats, model: xr.DataArray, reference: xr.DataArray, sign: int = 1
+) -> dict[str, Floats]:
+    """The jackknife's replicates of the errors, each as (replicate, map, region).
+
+    `error` is the climatology's, (12, lat, lon). The `MonthlyMaps` give how leaving out a year
+    moves it.
+    """
+    sides = [maps.values.reshape(-1, 12, *COMMON_GRID.shape) for maps in (model, reference)]
+    kept = jackknife.leave_out(*(np.arange(len(years)) for years in sides))
+    if not len(kept[0]):
+        return {}
+    errors = error.astype(np.float32)
+    for years, keep, factor in zip(sides, kept, (sign, -1), strict=True):
+        anomalies = years - jackknife.means(years, np.ones((1, len(years)), bool))
+        shifts = jackknife.means(anomalies, keep)
+        errors = errors + factor * np.where(np.isnan(shifts), 0, shifts)
+    weights = np.stack(list(region_weights().values()), dtype=np.float32)
+    maps = seasonal_maps(errors.swapaxes(0, 1), model.time.dt.calendar).swapaxes(0, 1)
+    return {
+        "bias_xy": area_mean(maps, weights),
+        "mae_xy": area_mean(abs(maps), weights),
+        "rms_xy": np.sqrt(area_mean(maps**2, weights)),
+        "rms_xyt": np.sqrt(area_mean(errors**2, weights).mean(1, keepdims=True)),
+    }
+
+
+def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Scores:
+    """Score one `Climatology` against another. If both have `MonthlyMaps`, errors get intervals."""
+    notes, units, sides = [], model.climatology.units, (model.climatology, reference.climatology)
+    m, o = (np.concatenate([seasonal_maps(x.values, x.calendar), x.values]) for x in sides)
     shared = COMMON_GRID.areas[~np.isnan(m[0] - o[0])].sum()
     if not shared:
         raise Unsuitable("the two have no cell of the 2.5° grid in common.")
@@ -90,7 +118,7 @@ def mean_climate(model: xr.DataArray, reference: xr.DataArray, variable: str) ->
         notes.append(
             f"scores cover only the {shared:.0%} of the globe where both sides have values"
         )
-    if has_opposite_sign(variable, m[0], o[0]):
+    if (sign := -1 if has_opposite_sign(variable, m[0], o[0]) else 1) < 0:
         m = -m
         notes.append("the model's sign is flipped, since it opposes the reference's")
     fields = xr.Dataset(
@@ -98,13 +126,20 @@ def mean_climate(model: xr.DataArray, reference: xr.DataArray, variable: str) ->
             name: (
                 ("season", "lat", "lon"),
                 maps[: len(MAPS)].astype(np.float32),
-                {"units": model.units},
+                {"units": units},
             )
             for name, maps in (("model", m), ("reference", o))
         },
         {"season": list(MAPS), "lat": model.lat.variable, "lon": model.lon.variable},
     )
-    return Scores(list(_metrics(m, o, model.units)), fields, notes)
+    metrics = {metric[:3]: metric for metric in _metrics(m, o, units)}
+    if "maps" in model and "maps" in reference:
+        for name, replicates in resampled_errors((m - o)[len(MAPS) :], model.maps, reference.maps, sign).items():
+            for season, by_region in zip(MAPS, replicates.transpose(1, 2, 0), strict=False):
+                for region, values in zip(region_weights(), by_region, strict=True):
+                    place = region, season, name
+                    metrics[place] = metrics[place]._replace(replicates=values, positive=name != "bias_xy")
+    return Scores(list(metrics.values()), fields, notes)
 
 
 def _metrics(m: Floats, o: Floats, units: str) -> Iterator[Metric]:
@@ -128,8 +163,8 @@ def _metrics(m: Floats, o: Floats, units: str) -> Iterator[Metric]:
 DIAGNOSTIC = Diagnostic(
     name="mean_climate",
     title="Mean climate",
-    needs=lambda variable, settings: [Need(Climatology())],
-    score=lambda m, o, variable, settings: mean_climate(m.climatology, o.climatology, variable),
+    needs=lambda variable, settings: [Need(Climatology()), Need(MonthlyMaps(), optional=True)],
+    score=lambda model, reference, variable, _: mean_climate(model, reference, variable),
     headline={
         "region": ["global"],
         "season": ["ann"],

@@ -1,0 +1,120 @@
+"""The Madden-Julian oscillation: eastward against westward power of rain (Ahn et al. 2017)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from scipy import fft
+
+from earthmark.averages import ratio
+from earthmark.errors import Unsuitable
+from earthmark.grids import COMMON_GRID, Floats, regrid
+from earthmark.pipelines import jackknife
+from earthmark.pipelines.diagnostics import Diagnostic, Metric, Need, Scores
+from earthmark.pipelines.series import fill_gaps
+from earthmark.pipelines.statistics import Statistic, in_reported_units, reduce_maps
+from earthmark.regions import Box
+
+FIRST_MONTHS = {"ndjfma": 11, "mjjaso": 5}
+SEGMENT = 180  # days
+WAVENUMBERS, CYCLES = np.arange(11), np.arange(-10, 11)  # of the spectrum; cycles per segment
+BAND_WAVENUMBERS, BAND_CYCLES = np.arange(1, 4), np.arange(3, 7)  # periods of 60 to 30 days
+POWER = "(mm/day)2"
+
+
+@dataclass(frozen=True)
+class TropicalRain(Statistic):
+    """Daily rain at each longitude of the 2.5° grid, averaged from 10°S to 10°N."""
+
+    frequencies = ("day",)
+    keeps_time = True
+
+    def reduce(self, field: xr.DataArray) -> xr.Dataset:
+        return xr.Dataset({"rain": tropical_rain(field)})
+
+
+def tropical_rain(pr: xr.DataArray) -> xr.DataArray:
+    belt = COMMON_GRID.take_rows(Box(-10, 10).rows(COMMON_GRID))
+    means = reduce_maps(regrid(pr, belt), lambda rows: _row_mean(rows, belt.areas[:, :1]), lon=belt.lon)
+    return in_reported_units(means, "pr")
+
+
+def _row_mean(rows: Floats, weights: Floats) -> Floats:
+    return ratio(np.nansum(rows * weights, -2), (~np.isnan(rows) * weights).sum(-2))
+
+
+def segment_spectra(rain: xr.DataArray, season: str) -> Floats:
+    """P(f, k) of each year's 180 days, as (year, cycles, wavenumber). Positive f is eastward.
+
+    P = |Σ x · exp(−2πi(kl/144 − ft/180)) / (180 · 144)|². Before that, x loses the mean over the
+    years of each day, then its mean over the 180 days, and is tapered by a Tukey window (α = ½).
+    `rain` is as `tropical_rain` gives it.
+    """
+    dates = rain.time.dt
+    starts = np.flatnonzero((dates.month == FIRST_MONTHS[season]).values & (dates.day == 1).values)
+    days = starts[starts + SEGMENT <= rain.time.size, None] + np.arange(SEGMENT)
+    x = fill_gaps(rain.transpose("time", "lon").values)[days]
+    if np.isnan(x).any():
+        raise Unsuitable("it needs rain at every longitude between 10°S and 10°N.")
+    if len(x) > 1:
+        x = x - x.mean(0)
+    from_end = np.minimum(np.arange(SEGMENT), np.arange(SEGMENT)[::-1])
+    taper = np.sin(np.pi / 2 * np.minimum(from_end / ((SEGMENT - 1) / 4), 1)) ** 2
+    x = (x - x.mean(1, keepdims=True)) * taper[:, None]
+    # A forward transform puts an eastward wave at a negative frequency.
+    return abs(fft.rfft2(x, norm="forward")[:, -CYCLES][..., WAVENUMBERS]) ** 2
+
+
+def band_powers(spectra: Floats) -> Floats:
+    """The mean power of wavenumbers 1-3 at 30-60 days, eastward and westward, as (..., 2)."""
+    bands = [spectra[..., np.isin(CYCLES, sign * BAND_CYCLES), :][..., BAND_WAVENUMBERS] for sign in (1, -1)]
+    return np.stack([band.mean((-2, -1)) for band in bands], -1)
+
+
+def mjo(model: xr.DataArray, reference: xr.DataArray) -> Scores:
+    """Score one series of `tropical_rain` against another."""
+    metrics, spectra, notes = [], {}, []
+    for season in FIRST_MONTHS:
+        sides = [segment_spectra(rain, season) for rain in (model, reference)]
+        if all(map(len, sides)):
+            metrics += _metrics(season, *map(band_powers, sides))
+            spectra[season] = [side.mean(0) for side in sides]
+        else:
+            notes.append(f"{season} is skipped, since one year holds no whole winter")
+    if gaps := sum(int(rain.isnull().any("lon").sum()) for rain in (model, reference)):
+        notes.append(f"gaps on {gaps} days are filled linearly")
+    dims = ("season", "frequency", "wavenumber")
+    fields = xr.Dataset(
+        {
+            name: (dims, [pair[side] for pair in spectra.values()], {"units": POWER})
+            for side, name in enumerate(("model", "reference"))
+        },
+        {"season": list(spectra), "frequency": CYCLES / SEGMENT, "wavenumber": WAVENUMBERS},
+    )
+    return Scores(metrics, fields, notes)
+
+
+def _metrics(season: str, model: Floats, reference: Floats) -> Iterator[Metric]:
+    kept = jackknife.leave_out(np.arange(len(model)), np.arange(len(reference)))
+    easts = []
+    for of_reference, powers, keep in zip((False, True), (model, reference), kept, strict=True):
+        east, west = np.vstack([powers.mean(0), jackknife.means(powers, keep)]).T
+        easts.append(east)
+        named = {"east_power": east, "west_power": west, "east_west_power_ratio": ratio(east, west)}
+        for name, (value, *replicates) in named.items():
+            units = "1" if name.endswith("ratio") else POWER
+            yield Metric("tropics", season, name, value, units, replicates, of_reference=of_reference)
+    value, *replicates = ratio(*easts)
+    yield Metric("tropics", season, "east_power_normalized_by_observation", value, "1", replicates)
+
+
+DIAGNOSTIC = Diagnostic(
+    name="mjo",
+    title="Madden-Julian oscillation",
+    variables=("pr",),
+    needs=lambda variable, settings: [Need(TropicalRain())],
+    score=lambda model, reference, *_: mjo(model.rain, reference.rain),
+    headline={"statistic": ["east_west_power_ratio", "east_power_normalized_by_observation"]},
+    unbroken=True,
+)

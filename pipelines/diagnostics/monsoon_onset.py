@@ -1,0 +1,135 @@
+"""Monsoon onset and decay, from the accumulation of rain (Sperber and Annamalai 2014)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from earthmark.averages import ratio
+from earthmark.calendars import month_lengths
+from earthmark.errors import Unsuitable
+from earthmark.grids import Floats, Grid
+from earthmark.pipelines.diagnostics import Diagnostic, Metric, Need, Scores
+from earthmark.pipelines.statistics import Statistic, in_reported_units, regional_means
+from earthmark.regions import Box, land_fraction
+
+ONSET = 0.2
+PENTADS = 73
+
+
+class Monsoon(NamedTuple):
+    box: Box
+    land_only: bool
+    first_month: int
+    decay: float = 0.8
+
+
+MONSOONS = {
+    "AIR": Monsoon(Box(7, 25, 65, 85), True, 1),
+    "AUS": Monsoon(Box(-20, -10, 120, 150), True, 7),
+    "Sahel": Monsoon(Box(13, 18, -10, 10), True, 1),
+    "GoG": Monsoon(Box(0, 5, -10, 10), False, 1, decay=0.6),
+    "NAmo": Monsoon(Box(20, 37, -112, -103), False, 1),
+    "SAmo": Monsoon(Box(-20, 2.5, -65, -40), True, 7),
+}
+
+
+@dataclass(frozen=True)
+class MonsoonRain(Statistic):
+    frequencies = ("day",)
+    keeps_time = True
+    uses_land = True
+
+    def reduce(self, field: xr.DataArray) -> xr.Dataset:
+        return xr.Dataset({"rain": monsoon_rain(field.drop_vars("land"), field.land.values)})
+
+
+def monsoon_rain(pr: xr.DataArray, land: Floats | None = None) -> xr.DataArray:
+    """Daily rain in each region, on the dataset's own grid. `land` is a fraction from 0 to 1."""
+    grid = Grid.of(pr)
+    land = land_fraction(grid) if land is None else land
+    weights = {
+        name: grid.areas * box.mask(grid) * box.is_covered(grid) * (land if land_only else 1)
+        for name, (box, land_only, *_) in MONSOONS.items()
+    }
+    return in_reported_units(regional_means(pr, weights), "pr")
+
+
+def pentad_means(rain: xr.DataArray, first_month: int = 1) -> Floats:
+    """Of one region's series over whole years, as (year, 73). 29 February joins its pentad.
+
+    The 72 pentads of a 360-day year are interpolated to 73, by their dates in a real year.
+    """
+    dates = rain.time.dt
+    is_360 = dates.calendar == "360_day"
+    real_lengths = np.roll(month_lengths("noleap"), 1 - first_month).astype(int)
+    lengths = np.full(12, 30) if is_360 else real_lengths
+    year, month = np.divmod(12 * dates.year.values + dates.month.values - first_month, 12)
+    day = (lengths.cumsum() - lengths)[month] + np.minimum(dates.day.values, lengths[month]) - 1
+    count, present = lengths.sum() // 5, rain.notnull().values
+    years, position = np.unique(year, return_inverse=True)
+    sums = (np.bincount(count * position + day // 5, x, count * years.size) for x in (np.nan_to_num(rain), present))
+    pentads = ratio(*sums).reshape(-1, count)[np.bincount(position) >= lengths.sum()]
+    if not is_360:
+        return pentads
+    middles = ((real_lengths.cumsum() - real_lengths)[:, None] + np.arange(2, 30, 5)).ravel()
+    evenly = np.linspace(middles[0], middles[-1], PENTADS)
+    return np.reshape([np.interp(evenly, middles, one) for one in pentads], (-1, PENTADS))
+
+
+def accumulation(pentads: Floats) -> Floats:
+    """The share of a year's rain that has fallen by the end of each pentad."""
+    total = pentads.cumsum(-1)
+    return ratio(total, total[..., -1:])
+
+
+def onset_and_decay(share: Floats, decay_level: float = 0.8) -> dict[str, float]:
+    """The first pentads, counted from 0, by which 20 % and `decay_level` of the rain have fallen."""
+    onset, decay = (int(np.argmax(share >= level)) for level in (ONSET, decay_level))
+    slope = (share[decay] - share[onset]) / (decay - onset) if decay > onset else np.nan
+    return {"onset_index": onset, "decay_index": decay, "duration": decay - onset + 1, "slope": slope}
+
+
+def monsoon_onset(model: xr.DataArray, reference: xr.DataArray) -> Scores:
+    """Score one set of `monsoon_rain` series against another."""
+    metrics, curves, skipped = [], {}, []
+    for name, monsoon in MONSOONS.items():
+        years = [pentad_means(rain.sel(region=name), monsoon.first_month) for rain in (model, reference)]
+        means = [accumulation(ratio(np.nansum(p, 0), np.isfinite(p).sum(0))) for p in years]
+        if np.isnan(means).any():
+            skipped.append(name)
+            continue
+        metrics += _metrics(name, *means)
+        curves[name] = xr.Dataset(
+            {
+                "model": ("pentad", means[0]),
+                "reference": ("pentad", means[1]),
+                "single_years": (("year", "pentad"), accumulation(years[0])),
+            },
+            {"year": np.arange(len(years[0])) + model.time.dt.year.values[0]},
+        )
+    why = "a side has no cell there, no rain, or no whole monsoon year"
+    if not curves:
+        raise Unsuitable(f"in every monsoon region, {why}.")
+    fields = xr.concat(curves.values(), "region", join="outer", data_vars="all").assign_coords(region=list(curves))
+    return Scores(metrics, fields, [f"{', '.join(skipped)} skipped: {why}"] if skipped else [])
+
+
+def _metrics(region: str, model: Floats, reference: Floats) -> Iterator[Metric]:
+    for of_reference, share in ((False, model), (True, reference)):
+        for name, value in onset_and_decay(share, MONSOONS[region].decay).items():
+            units = "pentad-1" if name == "slope" else "pentad"
+            yield Metric(region, "ann", name, value, units, of_reference=of_reference)
+
+
+DIAGNOSTIC = Diagnostic(
+    name="monsoon_onset",
+    title="Monsoon onset and decay",
+    variables=("pr",),
+    needs=lambda variable, settings: [Need(MonsoonRain())],
+    score=lambda model, reference, *_: monsoon_onset(model.rain, reference.rain),
+    headline={"statistic": ["onset_index", "decay_index", "duration"]},
+    unbroken=True,
+)

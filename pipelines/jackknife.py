@@ -1,0 +1,56 @@
+"""Confidence intervals from leaving out one year at a time (Tukey's jackknife).
+
+A year is left out of both sides at once, which is right whether their years are independent or,
+as with prescribed sea surface temperature, share their anomalies. Unlike the bootstrap, the
+jackknife repeats no year, so it does not inflate an RMS error with extra noise.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from earthmark.averages import ratio
+from earthmark.grids import Floats
+
+MIN_GROUPS, MAX_GROUPS = 5, 40
+
+Kept = NDArray[np.bool_]  # (replicate, sample): whether a replicate keeps a sample
+
+
+def leave_out(*years: np.ndarray) -> list[Kept]:
+    """Which samples each replicate keeps, for each side, given the year of every sample.
+
+    Long records, and the longer of two, are left out in runs of neighbouring years. Under
+    MIN_GROUPS years there are no replicates.
+    """
+    ranks = [np.unique(side, return_inverse=True)[1] for side in years]
+    count = min(MAX_GROUPS, *(rank.max() + 1 for rank in ranks))
+    replicates = np.arange(count if count >= MIN_GROUPS else 0)[:, None]
+    return [rank * count // (rank.max() + 1) != replicates for rank in ranks]
+
+
+def means(samples: Floats, kept: Kept) -> Floats:
+    """The mean along the first axis in each replicate, over the samples present."""
+    weights, missing = kept.astype(samples.dtype), np.isnan(samples)
+    if not missing.any():
+        return np.tensordot(weights / weights.sum(1, keepdims=True), samples, 1)
+    totals = np.tensordot(weights, np.where(missing, 0, samples), 1)
+    return ratio(totals, np.tensordot(weights, ~missing, 1))
+
+
+def interval(value: float, replicates: Sequence[float], positive: bool) -> tuple[float, float]:
+    """value ± t · s, with s² = (n − 1)/n · Σ(θᵢ − θ̄)², at 95 %.
+
+    A `positive` statistic, such as an RMS error or a ratio, is treated on a logarithmic scale.
+    """
+    if not len(replicates):
+        return np.nan, np.nan
+    count = len(replicates)
+    reach = stdtrit(count - 1, 0.975) * np.sqrt(count - 1) * np.array([-1, 1])
+    if positive and min(value, *replicates) > 0:
+        low, high = value * np.exp(reach * np.log(replicates).std())
+    else:
+        low, high = (value + reach * np.std(replicates)).clip(0 if positive else None)
+    return float(low), float(high)
