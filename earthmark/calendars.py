@@ -5,11 +5,14 @@ frequency. Overlaps, gaps and order are then questions about integers.
 """
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import cftime
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from earthmark.periods import runs
 
 Slots = NDArray[np.int64]
 Days = NDArray[np.float64]  # since EPOCH, on the calendar at hand
@@ -109,6 +112,12 @@ class Timeline:
         if not self.dated:
             return np.arange(UNDATED[self.frequency])
         return np.arange(*self.slots(month_starts(self.calendar, [12 * first, 12 * last + 12])))
+
+    def steps(self, years: Iterable[int]) -> Slots:
+        """Every step of some years."""
+        if not self.dated:
+            return self.span(0, 0)
+        return np.concatenate([np.empty(0, int), *(self.span(r[0], r[-1]) for r in runs(years))])
 
     def dates(self, days: Days) -> NDArray[np.object_]:
         return cftime.num2date(days, EPOCH, self.calendar)

@@ -41,7 +41,7 @@ class PartialResults(UserWarning):
 def redact(text: str) -> str:
     """Hide the passwords and query strings of any URLs in a text."""
     text = re.sub(r"(://)[^/\s]+@", r"\1***@", text)
-    return re.sub(r"(https?://[^\s?]+\?)[^\s'\"]*=[^\s'\"]*[^\s'\":,.]", r"\1***", text)
+    return re.sub(r"(https?://[^\s?]+\?)[^\s'\"]*[^\s'\":,.]", r"\1***", text)
 
 
 def explain(error: BaseException) -> str:

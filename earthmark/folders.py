@@ -50,9 +50,11 @@ class Folder:
         fs, path = locate(self / name)
         return fs.cat_file(path)
 
-    def write(self, name: str, content: bytes | str) -> None:
+    def write(self, name: str, *parts: bytes | str) -> None:
         fs, path = locate(self / name)
-        fs.pipe_file(path, content.encode() if isinstance(content, str) else content)
+        with fs.open(path, "wb") as file:
+            for part in parts:
+                file.write(part.encode() if isinstance(part, str) else part)
 
     def read_json(self, name: str) -> Any:
         """The file's content, or None if it is absent or was cut short."""

@@ -90,26 +90,27 @@ class Grid:
         return "{} x {} ({:.3g}° x {:.3g}°)".format(*self.shape, *self.spacing)
 
 
-def _midpoints(centres: Floats) -> Floats:
-    steps = np.diff(centres) if centres.size > 1 else np.ones(1)
-    inner = centres[:-1] + np.diff(centres) / 2
-    edges = np.r_[centres[0] - steps[0] / 2, inner, centres[-1] + steps[-1] / 2]
-    return np.column_stack([edges[:-1], edges[1:]])
+def _reach(steps: Floats) -> Floats:
+    """How far each cell of a ring reaches back and ahead, given each one's step to the next.
+
+    That is half-way to its neighbour, except across a hole: a step far longer than those around it.
+    There the cell reaches as far as on its other side.
+    """
+    usual = np.sort(steps)[(len(steps) - 1) // 2] if len(steps) > 1 else 1
+    around = np.maximum(np.roll(steps, 1), np.roll(steps, -1))
+    ahead = np.where((steps > 1.75 * around) | (steps > 3.5 * usual), np.nan, steps / 2)
+    reach = np.column_stack([np.roll(ahead, 1), ahead])
+    return np.nan_to_num(np.where(np.isnan(reach), reach[:, ::-1], reach), nan=usual / 2) * [-1, 1]
 
 
 def lat_bounds(lat: Floats) -> Floats:
     """Midpoints between ascending centres, half a step beyond each end, clipped at the poles."""
-    return _midpoints(lat).clip(-90, 90)
+    return (lat[:, None] + _reach(np.diff(lat, append=np.inf))).clip(-90, 90)
 
 
 def lon_bounds(lon: Floats) -> Floats:
     """Midpoints between ascending centres, for the globe or for a region that may straddle 0°E."""
-    gaps = np.diff(lon, append=lon[0] + 360)
-    if lon.size > 1 and gaps.max() < 1.5 * np.sort(gaps)[-2]:
-        return np.column_stack([lon - np.roll(gaps, 1) / 2, lon + gaps / 2])
-    first = (gaps.argmax() + 1) % lon.size
-    eastward = np.unwrap(np.roll(lon, -first), period=360)
-    return lon[:, None] + np.roll(_midpoints(eastward) - eastward[:, None], first, axis=0)
+    return lon[:, None] + _reach(np.diff(lon, append=lon[0] + 360))
 
 
 COMMON_GRID = Grid.regular(2.5)  # PMP's, and that of Brunner and Sippel (2023)

@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import dask.array
+import google_crc32c
+import numcodecs
 import numpy as np
 import xarray as xr
 import zarr
@@ -27,7 +29,11 @@ from earthmark.grids import Floats
 
 FORMAT = 1
 MARKER = "earthmark-store.json"
-TASK_BYTES = 32 * 2**20  # of maps in one Dask task: enough to hide the scheduler's overhead
+# Of maps in one Dask task: enough to hide the scheduler's overhead, and under the 32 MiB above
+# which glibc maps fresh pages for every array.
+TASK_BYTES = 31 * 2**20
+_BLOSC = numcodecs.Blosc("lz4", clevel=1, shuffle=numcodecs.Blosc.SHUFFLE, blocksize=2**18)
+_CRC32C_RESIDUE = 0x48674BC7  # the checksum of any bytes that are followed by their checksum
 
 
 def make_key(name: str, *inputs: Any) -> str:
@@ -41,18 +47,6 @@ def _as_json(value: Any) -> Any:
         return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     fields = [getattr(value, field.name) for field in dataclasses.fields(value) if field.compare]
     return [type(value).__name__, *fields]
-
-
-class _Whole(WrapperStore):
-    """Zarr would read an absent chunk as missing values. We write every chunk, so it is damage."""
-
-    async def get(
-        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
-    ) -> Buffer | None:
-        value = await super().get(key, prototype, byte_range)
-        if value is None and "/c/" in key:
-            raise FileNotFoundError(f"chunk {key} is absent")
-        return value
 
 
 class Store(Folder):
@@ -97,37 +91,32 @@ class Store(Folder):
         return loaded.drop_encoding()
 
     def create_maps(
-        self,
-        key: str,
-        shape: tuple[int, ...],
-        chunks: tuple[int, ...],
-        name: str = "maps",
-        attributes: dict[str, Any] | None = None,
-    ) -> zarr.Array:
+        self, key: str, shape: tuple[int, ...], chunk_steps: int, name: str = "maps", attributes: dict[str, Any] | None = None
+    ) -> "StoredMaps":
         """An empty float32 array (time, lat, lon), in a new group. Write it all, then `finish`."""
-        return zarr.create_array(
+        zarr.create_array(
             self.group(key),
             name=name,
             shape=shape,
-            chunks=chunks,
-            dtype=np.float32,
+            chunks=(chunk_steps, *shape[1:]),
+            dtype="<f4",
             fill_value=np.nan,
-            compressors=[BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), Crc32cCodec()],
+            compressors=[BloscCodec(cname="lz4", clevel=1, shuffle="shuffle", blocksize=_BLOSC.blocksize), Crc32cCodec()],
             dimension_names=("time", "lat", "lon"),
-            config={"write_empty_chunks": True},
             attributes=attributes,
             overwrite=True,
         )
+        return StoredMaps(self, key, name, shape, chunk_steps)
 
     def open_maps(self, key: str, name: str = "maps") -> "StoredMaps":
         with self._reading(key):
-            group = _Whole(self.group(key, read_only=True))
-            array = zarr.open_array(group, path=name, zarr_format=3, mode="r")
-        return StoredMaps(self, key, array)
+            described = json.loads(self.read(f"{key}.zarr/{name}/zarr.json"))
+        chunk_shape = described["chunk_grid"]["configuration"]["chunk_shape"]
+        return StoredMaps(self, key, name, tuple(described["shape"]), chunk_shape[0])
 
-    def group(self, key: str, read_only: bool = False) -> FsspecStore | LocalStore:
+    def group(self, key: str) -> FsspecStore | LocalStore:
         url = self / f"{key}.zarr"
-        return (FsspecStore.from_url if is_remote(url) else LocalStore)(url, read_only=read_only)
+        return FsspecStore.from_url(url) if is_remote(url) else LocalStore(url)
 
     @contextmanager
     def _reading(self, key: str) -> Iterator[None]:
@@ -143,31 +132,54 @@ class Store(Folder):
 
 @dataclasses.dataclass(frozen=True)
 class StoredMaps:
-    """A finished array, whose every read is checked."""
+    """A Zarr array of maps, whose chunks are encoded and decoded here, on the calling thread.
+
+    zarr-python would copy each chunk three more times, and read an absent one as missing values.
+    """
 
     store: Store
     key: str
-    array: zarr.Array
+    name: str
+    shape: tuple[int, ...]
+    chunk_steps: int
 
     ndim: ClassVar = 3
-    dtype: ClassVar = np.dtype(np.float32)
+    dtype: ClassVar = np.dtype("<f4")
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
+    def _path(self, step: int) -> str:
+        return f"{self.key}.zarr/{self.name}/c/{step // self.chunk_steps}/0/0"
 
-    def __getitem__(self, selection: Any) -> Floats:
+    def write(self, start: int, maps: Floats) -> None:
+        """Write whole chunks from step `start` on. Only the array's last may be short."""
+        for offset in range(0, len(maps), self.chunk_steps):
+            chunk = np.ascontiguousarray(maps[offset : offset + self.chunk_steps], self.dtype)
+            if short := self.chunk_steps - len(chunk):
+                chunk = np.pad(chunk, ((0, short), (0, 0), (0, 0)), constant_values=np.nan)
+            encoded = _BLOSC.encode(chunk)
+            self.store.write(self._path(start + offset), encoded, google_crc32c.value(encoded).to_bytes(4, "little"))
+
+    def __getitem__(self, selection: slice | tuple[slice, ...]) -> Floats:
+        steps, *rest = selection if isinstance(selection, tuple) else (selection,)
+        start, stop, stride = steps.indices(self.shape[0])
+        starts = range(start - start % self.chunk_steps, stop, self.chunk_steps)
+        chunks = np.empty((len(starts), self.chunk_steps, *self.shape[1:]), self.dtype)
         with self.store._reading(self.key):
-            return np.asarray(self.array[selection])
+            for step, chunk in zip(starts, chunks, strict=True):
+                content = self.store.read(self._path(step))
+                if google_crc32c.value(content) != _CRC32C_RESIDUE:
+                    raise ValueError("a checksum is wrong")
+                _BLOSC.decode(memoryview(content)[:-4], chunk)
+        maps = chunks.reshape(-1, *self.shape[1:])
+        return maps[start - starts.start : stop - starts.start : stride, *rest]
 
     def lazy(self) -> dask.array.Array:
         """A Dask array whose every task reads whole stored chunks."""
-        steps, *rest = self.array.chunks
-        steps *= max(1, TASK_BYTES // (4 * int(np.prod(self.array.chunks))))
+        chunk_bytes = self.dtype.itemsize * self.chunk_steps * self.shape[1] * self.shape[2]
         return dask.array.from_array(
             self,
-            chunks=(steps, *rest),
-            name=make_key("read", self.store / self.key),
+            chunks=(self.chunk_steps * max(1, TASK_BYTES // chunk_bytes), -1, -1),
+            name=make_key("read", self),
             meta=np.empty((0, 0, 0), self.dtype),
+            fancy=False,
             inline_array=True,
         )

@@ -76,13 +76,15 @@ class Input(Settings, frozen=True):
 
     path: Annotated[Several[str], Field(min_length=1)]
     source: str | None = None
-    model: str | None = None
+    model: Several[str] = ()
     experiment: Several[str] = ()
     members: Several[str] = ()
     names: dict[str, VariableName] = Field(default_factory=dict)
     units: dict[VariableName, str] = Field(default_factory=dict)
     calendar: Annotated[str, AfterValidator(_calendar)] | None = None
     stamps: Literal["start", "end"] | None = None
+    climatology: bool | None = None
+    missing_value: float | None = None
     check_values: bool = True
 
 
@@ -186,7 +188,9 @@ class _Loader(yaml.BaseLoader):
                 problem = f"{key.value} is given twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+        mapping = super().construct_mapping(node, deep=True)
+        merged = mapping.pop("<<", {})  # YAML's merge key, which only the typed loaders know
+        return merged | mapping if isinstance(merged, dict) else mapping | {"<<": merged}
 
 
 def load_study(path: Path) -> Study:

@@ -14,6 +14,8 @@ _IDIOMS = {
     r"mb|mbar|millibars?|hpa": "hPa",
     r"pa|pascals?": "Pa",
     r"gpm": "m",
+    r"ms\W*-1": "m / s",
+    r"wm\W*-2": "W / m**2",
     r"\(?0 ?- ?1\)?|fraction|none": "1",
     r"%": "percent",
 }

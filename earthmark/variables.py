@@ -37,7 +37,8 @@ def _wind(long_name: str, standard_name: str = "") -> Variable:
 
 
 def _flux(long_name: str, standard_name: str = "", lowest: float = -20) -> Variable:
-    return Variable(long_name, "W m-2", (lowest, 3000), standard_name=standard_name)
+    typical = (3, 700) if lowest > -100 else ANY  # a net flux can average to anything
+    return Variable(long_name, "W m-2", (lowest, 3000), typical, standard_name)
 
 
 def _percent(long_name: str, standard_name: str = "") -> Variable:
@@ -104,6 +105,9 @@ VARIABLES = {
 }
 
 
+_HUMID = {"hur": (1.01, 101), "hus": (5e-5, 0.05)}  # typical of the lower troposphere
+
+
 def split_level(name: str) -> tuple[str, float | None]:
     """Split `ta-850` into `ta` and 850 hPa. A surface variable has no level."""
     match = re.fullmatch(r"(\w+)-(\d+(?:\.\d+)?)", name)
@@ -123,6 +127,8 @@ def describe(name: str) -> Variable:
     if hpa is None:
         return variable
     variable = replace(variable, long_name=f"{variable.long_name} at {hpa:g} hPa")
+    if base in _HUMID and hpa >= 500:
+        return replace(variable, typical=_HUMID[base])
     if base != "zg":
         return variable
     height = 7300 * math.log(1013.25 / hpa)  # of an isothermal atmosphere at 250 K

@@ -13,7 +13,7 @@ from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.ingest import fill_store
 from earthmark.pipelines.ledger import Ledger
 from earthmark.pipelines.plan import Plan, make_plan
-from earthmark.pipelines.results import Results, claim_folder
+from earthmark.pipelines.results import Results, claim_folder, has_scores
 from earthmark.pipelines.runner import choose_store, default_out, run_plan
 from earthmark.recipes.dataset import open_dataset
 from earthmark.study import Input, Study, load_study
@@ -64,8 +64,11 @@ def evaluate(
     study = Study.parse(settings, "")
     planned = make_plan(study, _names(only))
     folder = claim_folder(out, "study")
+    if not has_scores(folder):  # else the study must go on describing them, should this one fail
+        write_study(study, folder)
+    results = run_plan(planned, folder, kept, cluster, report)
     write_study(study, folder)
-    return _warn_of_failures(run_plan(planned, folder, kept, cluster, report))
+    return _warn_of_failures(results)
 
 
 def run(

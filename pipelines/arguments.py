@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import dask
 import xarray as xr
 import yaml
 from dask.base import tokenize
@@ -104,7 +105,7 @@ def _copy_to_store(data: xr.Dataset | xr.DataArray, store: Store) -> str:
         if data.name is None:
             raise StudyError('the DataArray has no name. Give it one, as in `.rename("tas")`.')
         data = data.to_dataset()
-    key = f"inputs/{tokenize(data)}"
+    key = f"inputs/{_content_token(data)}"
     if store.mark(key) is None:
         fresh = data.drop_encoding()  # inherited packing would clip or round new values
         for name, variable in data.variables.items():
@@ -117,6 +118,14 @@ def _copy_to_store(data: xr.Dataset | xr.DataArray, store: Store) -> str:
         )
         store.finish(key)
     return store / f"{key}.zarr"
+
+
+def _content_token(data: xr.Dataset) -> str:
+    """A digest of the values. Dask's name for a lazy array stays the same when its store changes."""
+    maps = {name: v.chunk("auto") if v.chunks is None else v for name, v in data.variables.items() if v.ndim > 1 and v.dtype.kind in "fiu"}
+    digests = [[dask.delayed(tokenize)(block) for block in v.data.to_delayed().flat] for v in maps.values()]
+    described = [(name, v.dims, v.shape, v.attrs) for name, v in maps.items()]
+    return tokenize(data.drop_vars(maps).compute(), described, dask.compute(digests))
 
 
 def write_study(study: Study, folder: Folder) -> None:

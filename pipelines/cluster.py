@@ -107,29 +107,31 @@ class Cluster(ExitStack):
         return self.client.submit(functools.partial(function, *args), pure=False)
 
     def run(
-        self, title: str, jobs: Collection[Job], launch: Callable[[Job], Future]
+        self, title: str, jobs: Collection[Job], launch: Callable[[Job], Future], width: Callable[[Job], float] = lambda _: 1
     ) -> Iterator[tuple[Job, Any]]:
         """Yield each job with its result, or with the exception that ended it.
 
-        Only one job more than there are threads is under way at a time, which bounds memory.
+        `width` is how many threads a job can keep busy. Only enough jobs are under way at a time
+        to fill the threads and have one waiting, which bounds memory.
         """
-        return with_progress(title, self._outcomes(iter(jobs), launch), len(jobs))
+        return with_progress(title, self._outcomes(jobs, launch, width), len(jobs))
 
     def _outcomes(
-        self, waiting: Iterator[Job], launch: Callable[[Job], Future]
+        self, jobs: Iterable[Job], launch: Callable[[Job], Future], width: Callable[[Job], float]
     ) -> Iterator[tuple[Job, Any]]:
         running: dict[Future, Job] = {}
         finished = distributed.as_completed(loop=self.client.loop)
-        for job in waiting:
+        for job in jobs:
+            threads = max(2, sum(self.client.nthreads().values()))
+            while sum(min(width(one), threads) for one in (job, *running.values())) > threads + 1:
+                yield _outcome(next(finished), running)
             try:
                 future = launch(job)
             except Exception as error:
                 yield job, error
-                continue
-            running[future] = job
-            finished.add(future)
-            while len(running) > max(2, sum(self.client.nthreads().values())):
-                yield _outcome(next(finished), running)
+            else:
+                running[future] = job
+                finished.add(future)
         for future in finished:
             yield _outcome(future, running)
 

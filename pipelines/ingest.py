@@ -10,14 +10,16 @@ import xarray as xr
 
 from earthmark.calendars import Slots
 from earthmark.errors import SourceError, explain
-from earthmark.periods import Years, spell
+from earthmark.periods import Years, common, spell
 from earthmark.pipelines.arrays import Array, Months, covered_months, covered_steps
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.ledger import Ledger
 from earthmark.recipes.blocks import Block, split_into_blocks
 from earthmark.recipes.fields import stored_field
 from earthmark.recipes.moments import Moments
-from earthmark.recipes.screen import Verdict, screen
+from earthmark.recipes.normalise import read_steps
+from earthmark.recipes.records import Record
+from earthmark.recipes.screen import Verdict, is_lost, screen
 from earthmark.store import Store
 from earthmark.study import Study
 
@@ -46,17 +48,22 @@ class Holdings:
         """The steps of an array that hold sound values."""
         return covered_steps(array.record.timeline, self._steps(array), array.frequency)
 
-    def keys(self, array: Array, years: Years) -> list[str]:
-        """The keys of the blocks that hold some years of an array."""
-        self._steps(array)
-        return [
-            block.key
-            for block in self.blocks[array]
-            if not array.timeline.dated or any(block.first <= year <= block.last for year in years)
-        ]
+    def gaps(self, array: Array, years: Years) -> Slots:
+        """The steps of some years that hold no sound values."""
+        return np.setdiff1d(array.timeline.steps(years), self.slots(array))
+
+    def identity(self, array: Array, years: Years) -> tuple[list[str], Slots]:
+        """All that decides the values of `field`, for making keys."""
+        gaps = self.gaps(array, years)
+        inside = (b for b in self.blocks[array] if not years or common(years, range(b.first, b.last + 1)))
+        return [block.key for block in inside], gaps
 
     def field(self, array: Array, years: Years) -> xr.DataArray:
-        return stored_field(self.store, self.blocks[array], years)
+        """Some years of an array, lazily. Steps that are not sound are missing."""
+        field = stored_field(self.store, self.blocks[array], years)
+        if (gaps := self.gaps(array, years)).size:
+            field = field.where(xr.Variable("time", ~np.isin(array.timeline.steps(years), gaps)))
+        return field
 
 
 def plan_blocks(wanted: Mapping[Array, Set[int]]) -> dict[Array, list[Block]]:
@@ -95,13 +102,11 @@ def fill_store(
             else:
                 ledger.add("ingest", name, "reused" if marks[block.key] else "done")
         if array not in holdings.failures:
-            moments = [(marks[b.key] or store.mark(b.key) or {})["moments"] for b in blocks]
+            noted = [(marks[b.key] or store.mark(b.key) or {})["moments"] for b in blocks]
             slots = np.concatenate([block.record.slots for block in blocks])
             check_values = study.datasets[array.dataset].check_values
             try:
-                verdicts[array] = screen(
-                    array.record, slots, Moments(*np.hstack(moments)), check_values
-                )
+                verdicts[array] = _judge(array.record, slots, Moments(*np.hstack(noted)), check_values)
             except SourceError as error:
                 holdings.failures[array] = str(error)
                 ledger.stopped("screen", str(array), error)
@@ -137,6 +142,17 @@ def _ingest(store: Store, blocks: Sequence[Block]) -> dict[str, str]:
         # One bad file must not take the other variables with it.
         return {key: why for block in blocks for key, why in _ingest(store, [block]).items()}
     return {}
+
+
+def _judge(record: Record, slots: Slots, moments: Moments, check_values: bool) -> Verdict:
+    """A record that is bad throughout the period, but began well, blew up before the period."""
+    first = record.slots[0]
+    if check_values and slots[0] > first and is_lost(record, moments):
+        began = Moments.of(read_steps(record, first, first + 1), record.grid)
+        if not is_lost(record, began):
+            note = f"values have gone missing or left the physical range by {record.timeline.label(slots[0])}"
+            return Verdict(slots[:0], slots[0], [note])
+    return screen(record, slots, moments, check_values)
 
 
 def _take_notes(holdings: Holdings, verdicts: Mapping[Array, Verdict], ledger: Ledger) -> None:

@@ -89,6 +89,8 @@ def _chosen_diagnostics(
                     f"{name}: {unknown('reference', reference, study.named('reference'))}"
                 )
             chosen.append((known[name], settings))
+    if not chosen and not study.fingerprint:
+        raise StudyError("the study asks for nothing. List diagnostics, or add a `fingerprint`.")
     for role in ("model", "reference"):
         if chosen and not study.named(role):
             raise StudyError(f"the study has no {role}. Give a dataset `role: {role}`.")

@@ -41,7 +41,7 @@ class Reduction:
         if statistic.keeps_time:
             years = years_with_data(holdings.months(array))
         land = land if statistic.uses_land else None
-        inputs = [holdings.keys(source, years) for source in (array, land) if source]
+        inputs = holdings.identity(array, years), land and holdings.identity(land, ())
         name = f"statistics/{type(statistic).__name__}_{array.record.variable}"
         return cls(
             statistic,
@@ -90,13 +90,12 @@ def reduce_all(
             lambda done: list(map(store.save, keys, done)), results, pure=False
         )
 
-    def size(together: list[Reduction]) -> int:
-        return sum(block.source_bytes for block in holdings.blocks[together[0].array])
+    def width(together: list[Reduction]) -> float:
+        return max(1, sum(block.source_bytes for block in holdings.blocks[together[0].array]) / 2**28)
 
     errors = {}
-    for together, outcome in cluster.run(
-        "Reducing", sorted(by_array.values(), key=size, reverse=True), launch
-    ):
+    jobs = sorted(by_array.values(), key=width, reverse=True)
+    for together, outcome in cluster.run("Reducing", jobs, launch, width):
         for reduction in together:
             if isinstance(outcome, BaseException):
                 errors[reduction.key] = outcome

@@ -98,6 +98,10 @@ def claim_folder(out: Path, kind: str) -> Folder:
     return folder
 
 
+def has_scores(folder: Folder) -> bool:
+    return folder.has("metrics.csv") and folder.read("metrics.csv").count(b"\n") > 1
+
+
 @dataclass
 class Results:
     """What a run found: `metrics` has one number a row, and `fields` the data behind the figures.
@@ -152,6 +156,13 @@ class Results:
         folder.write(
             "metrics.csv", self.metrics.assign(**names).to_csv(index=False, float_format="%.9g")
         )
+        # Classifiers are costly, so a run that trains none leaves the earlier ones.
+        trained = any(name.startswith("classifiers/") for name in files)
+        earlier = [name for name in before.get("files", []) if name not in files and ".." not in name]
+        kept = [name for name in earlier if name.startswith("classifiers/") and not trained]
+        for name in set(earlier) - set(kept):
+            folder.remove(name)
+        self.run["files"] = [*kept, *files]
         for name, content in files.items():
             folder.write(name, content)
         folder.write("run.json", json.dumps(self.run, indent=1, ensure_ascii=False))

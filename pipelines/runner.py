@@ -15,7 +15,7 @@ from earthmark.folders import Folder, Path, absolute
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.ingest import fill_store
 from earthmark.pipelines.plan import Plan
-from earthmark.pipelines.results import Findings, Results
+from earthmark.pipelines.results import Findings, Results, has_scores
 from earthmark.pipelines.score import score_all
 from earthmark.store import Store
 
@@ -55,7 +55,7 @@ def conclude(plan: Plan, findings: Findings, folder: Folder, store: Store, repor
     tree = xr.DataTree.from_dict(findings.fields)
     results = Results(findings.table(), tree, _account(plan, store), folder.url)
     if not findings.rows:
-        if not folder.has("metrics.csv") or Results.open(folder.url).metrics.empty:
+        if not has_scores(folder):
             results.write({})
         reasons = list(plan.ledger.reasons("failed") or plan.ledger.reasons("skipped"))
         raise EarthmarkError("\n  ".join(["nothing could be scored.", *reasons[:10]]))

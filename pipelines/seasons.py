@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
 from earthmark.grids import Floats, Grid
-from earthmark.pipelines.series import map_bands
+from earthmark.pipelines.series import map_rows
 
 MONTHLY = "monthly"
 _INITIALS = "jfmamjjasond"
@@ -39,23 +40,31 @@ def seasonal_anomalies(field: xr.DataArray, seasons: Sequence[str]) -> xr.DataAr
     dates = field.time.dt
     steps = [season_steps(season, field.time.size // 12) for season in seasons]
     count = sum(map(len, steps))
-    (bands,) = map_bands(
-        functools.partial(_anomalies, days=dates.days_in_month.values.astype(float), seasons=steps),
+    days = dates.days_in_month.values
+    (rows,) = map_rows(
+        functools.partial(_anomalies, climate=_weighted_means(np.arange(days.size).reshape(-1, 12).T, days), seasons=[_weighted_means(s, days) for s in steps], lengths=[days[s].sum(1) for s in steps]),
         field.transpose("time", "lat", "lon").data,
-        lambda rows: [(count, rows, field.lon.size)],
+        [(count, field.lon.size)],
+        np.float32,
     )
     years = [dates.year.values[s[:, -1]] + (name == MONTHLY) * (s[:, -1] % 12 + 0.5) / 12 for name, s in zip(seasons, steps, strict=True)]
     samples = {"season": ("sample", np.repeat(seasons, list(map(len, steps)))), "year": ("sample", np.concatenate(years))}
-    anomalies = xr.DataArray(np.concatenate(bands, 1), samples, ("sample", "lat", "lon"), attrs=field.attrs)
+    anomalies = xr.DataArray(rows.swapaxes(0, 1), samples, ("sample", "lat", "lon"), attrs=field.attrs)
     return anomalies.assign_coords(Grid.of(field).coords)
 
 
-def _anomalies(months: Floats, _rows: slice, days: Floats, seasons: Sequence[np.ndarray]) -> list[Floats]:
-    by_year, lengths = months.reshape(-1, 12, *months.shape[1:]), days.reshape(-1, 12)
-    climatology = np.einsum("ym,ym...->m...", lengths / lengths.sum(0), by_year)
-    anomalies = []
-    for steps in seasons:
-        weights = days[steps] / days[steps].sum(1, keepdims=True)
-        means = sum(w[:, None, None] * (months[s] - climatology[s % 12]) for w, s in zip(weights.T, steps.T, strict=True))
-        anomalies.append(means - np.tensordot(days[steps].sum(1) / days[steps].sum(), means, 1))
-    return [np.concatenate(anomalies, dtype=np.float32)]
+def _weighted_means(steps: np.ndarray, days: np.ndarray) -> sparse.csr_array:
+    """The matrix that averages each row of `steps`, weighting months by their days."""
+    weights = days[steps] / days[steps].sum(1, keepdims=True)
+    rows = np.repeat(np.arange(len(steps)), steps.shape[1])
+    return sparse.csr_array((weights.ravel(), (rows, steps.ravel())), (len(steps), len(days)))
+
+
+def _anomalies(
+    months: Floats, _row: int, climate: sparse.csr_array, seasons: Sequence[sparse.csr_array], lengths: Sequence[Floats]
+) -> list[Floats]:
+    values = months.astype(float)
+    monthly = (values.reshape(-1, 12, values.shape[1]) - climate @ values).reshape(values.shape)
+    means = [season @ monthly for season in seasons]
+    centred = [x - days @ x / days.sum() for x, days in zip(means, lengths, strict=True)]
+    return [np.concatenate(centred, dtype=np.float32)]

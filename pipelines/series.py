@@ -1,5 +1,6 @@
 """Work on whole time series at every cell."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,30 +11,34 @@ import pandas as pd
 from earthmark.averages import MIN_COVERAGE
 from earthmark.grids import Floats
 
+RowFunction = Callable[[Floats, int], Sequence[Floats]]
+
 BAND_BYTES = 48 * 2**20
 
 
-def map_bands(
-    function: Callable[[Floats, slice], Sequence[Floats]],
-    maps: Any,
-    shapes: Callable[[int], Sequence[tuple[int, ...]]],
-) -> list[Any]:
-    """Call `function(band, rows)` on bands of (time, lat, lon) that each hold the whole record.
+def map_rows(function: RowFunction, maps: Any, shapes: Sequence[tuple[int, ...]], dtype: type) -> list[Floats]:
+    """Call `function(series, row)` on each row of (time, lat, lon), lazily if the maps are lazy.
 
-    Returns, for each of the function's results, a list with one array a band. `shapes` gives their
-    shapes from the number of rows. They are lazy if the maps are.
+    Each of its results, whose `shapes` are given, is stacked along a new first axis. The record is
+    cut into bands of rows, so that it need never be in memory as a whole.
     """
     if not isinstance(maps, dask.array.Array):
-        return [[result] for result in function(maps, slice(None))]
-    height = max(1, BAND_BYTES // (maps.nbytes // maps.shape[1]))
-    bands = maps.rechunk((-1, height, -1), method="tasks", threshold=100)
-    lazy = []
+        return _on_band(function, [maps], 0)
+    bands = maps.rechunk({1: max(1, BAND_BYTES // (maps.nbytes // maps.shape[1]))})
     # Left unoptimised, the graph keeps the reads that it shares with other statistics.
-    for number, band in enumerate(bands.to_delayed(optimize_graph=False).ravel()):
-        results = dask.delayed(function)(band, slice(number * height, (number + 1) * height))
-        described = enumerate(shapes(bands.chunks[1][number]))
-        lazy.append([dask.array.from_delayed(results[n], shape, float) for n, shape in described])
-    return [list(arrays) for arrays in zip(*lazy, strict=True)]
+    pieces, lazy, first = bands.to_delayed(optimize_graph=False)[..., 0], [], 0
+    for band, rows in zip(pieces.T, bands.chunks[1], strict=True):
+        results = dask.delayed(functools.partial(_on_band, function))(list(band), first)
+        lazy.append([dask.array.from_delayed(results[n], (rows, *shape), dtype) for n, shape in enumerate(shapes)])
+        first += rows
+    return [dask.array.concatenate(arrays) for arrays in zip(*lazy, strict=True)]
+
+
+def _on_band(function: RowFunction, pieces: Sequence[Floats], first: int) -> list[Floats]:
+    """One row's whole series fits the processor's cache, where a band's would not."""
+    series = (np.concatenate([piece[:, row] for piece in pieces]) for row in range(pieces[0].shape[1]))
+    results = [function(one, row) for row, one in enumerate(series, first)]
+    return [np.stack(arrays) for arrays in zip(*results, strict=True)]
 
 
 def fill_gaps(series: Floats) -> Floats:

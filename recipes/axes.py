@@ -76,7 +76,7 @@ def _find_axis(
 def find_plane(dataset: xr.Dataset, field: xr.DataArray) -> Plane:
     lat = _find_axis(dataset, field, "latitude", "north")
     lon = _find_axis(dataset, field, "longitude", "east")
-    if lat is None or lon is None or lat.dims == lon.dims:
+    if lat is None or lon is None or lat.dims == lon.dims or _is_rotated(dataset, field, lat):
         raise Unsuitable("it is not on a latitude-longitude grid. Regrid it to one.")
     if not 0 < lat.size * lon.size <= MAX_CELLS:
         raise SourceError(f"its maps have {lat.size} x {lon.size} cells; the limit is {MAX_CELLS}.")
@@ -93,6 +93,12 @@ def find_plane(dataset: xr.Dataset, field: xr.DataArray) -> Plane:
     west_east, note_x = _bounds(dataset, lon, columns, x, lon_bounds(x))
     grid = Grid(y, x.clip(0), south_north.clip(-90, 90), west_east)
     return Plane((str(lat.dims[0]), str(lon.dims[0])), rows, columns, grid, (*note_y, *note_x))
+
+
+def _is_rotated(dataset: xr.Dataset, field: xr.DataArray, lat: xr.DataArray) -> bool:
+    mapping = dataset.variables.get(attribute(field, "grid_mapping"))
+    kind = "" if mapping is None else str(mapping.attrs.get("grid_mapping_name"))
+    return "rotated" in kind or attribute(lat, "standard_name") == "grid_latitude"
 
 
 def _bounds(
@@ -146,11 +152,14 @@ def find_levels(field: xr.DataArray) -> tuple[str | None, Floats, tuple[str, ...
 
 def find_members(field: xr.DataArray) -> tuple[str | None, list[str]]:
     """The ensemble dimension and a name for each member."""
-    for dim in map(str, field.dims):
-        if dim.lower() in _MEMBERS or attribute(field[dim], "standard_name") == "realization":
-            labels = field[dim].values
+    for axis in (field[name] for name in (*field.dims, *field.coords)):
+        is_ensemble = str(axis.name).lower() in _MEMBERS or attribute(axis, "standard_name") == "realization"
+        if is_ensemble and axis.dims in ((), (axis.name,)):
+            labels = np.atleast_1d(axis.values)
             if np.unique(labels).size < labels.size:
                 labels = np.arange(labels.size)
-            numbered = labels.dtype.kind in "fiu"
-            return dim, [f"{dim}{n:g}" for n in labels] if numbered else labels.astype(str).tolist()
+            # A bare number is no name, and `mean` is the name of the ensemble's own rows.
+            names = [label.removesuffix(".0") for label in labels.astype(str).tolist()]
+            names = [f"{axis.name}{n}" if n.isdigit() or n == "mean" else n for n in names]
+            return str(axis.name) if axis.ndim else None, names
     return None, []

@@ -12,7 +12,7 @@ from earthmark.recipes.records import Part, Record
 from earthmark.store import make_key
 
 VERSION = 1  # of all that lies between a file and a block; raise it when stored values change
-CHUNK_BYTES = 8 * 2**20
+CHUNK_BYTES = 7 * 2**20
 FINEST = 0.5  # degrees
 
 
@@ -43,7 +43,9 @@ class Block:
 
     @property
     def chunk_steps(self) -> int:
-        return min(self.slots.size, max(1, CHUNK_BYTES // (4 * math.prod(self.grid.shape))))
+        """As even a split of the block as CHUNK_BYTES allows, since a short chunk is stored padded."""
+        most = max(1, CHUNK_BYTES // (4 * math.prod(self.grid.shape)))
+        return math.ceil(self.slots.size / math.ceil(self.slots.size / most))
 
     @property
     def source_bytes(self) -> int:
@@ -68,7 +70,8 @@ def _block_years(record: Record) -> int:
 
 def _recipe(part: Part) -> tuple:
     layout = part.piece.layout
-    source = layout.file, layout.name, part.piece.position, layout.streams
+    source: tuple = layout.file, layout.name, part.piece.position, layout.streams
+    source += layout.missing, layout.monthly_totals
     return *source, layout.scale, layout.offset, part.steps, part.slots
 
 

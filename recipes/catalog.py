@@ -14,9 +14,10 @@ from earthmark.recipes.records import Record, join
 from earthmark.recipes.scan import Contents, Piece, scan
 from earthmark.recipes.stamps import frequency_of, spacing
 from earthmark.study import Input
-from earthmark.variables import split_level
+from earthmark.variables import VARIABLES, split_level
 
 ONLY_MEMBER = "r1"  # of a dataset that names none
+UNNAMED = "unnamed"  # the model or experiment of a file that names none
 EVERY_MEMBER = "all"  # holds the fixed fields
 
 
@@ -73,16 +74,13 @@ def read_catalog(settings: Input) -> Catalog:
         files=len(files),
         source=_distinct(contents.source for contents in files),
         model=_distinct(contents.model for contents in files),
-        experiment=" + ".join(experiments),
+        experiment=" + ".join(name for name in experiments if name != UNNAMED),
     )
     for contents in files:
         catalog.faults |= contents.faults
         catalog.left_out |= contents.left_out
-    rank = {
-        piece: experiments.index(contents.experiment) if contents.experiment in experiments else 0
-        for contents in files
-        for piece in contents.pieces
-    }
+    order = {name: number for number, name in enumerate(experiments)}
+    rank = {piece: order.get(c.experiment or UNNAMED, 0) for c in files for piece in c.pieces}
     for (variable, member), pieces in _by_member(list(rank), settings.members, where).items():
         try:
             for frequency, alike in _by_frequency(pieces).items():
@@ -94,8 +92,9 @@ def read_catalog(settings: Input) -> Catalog:
         r for r in catalog.records if split_level(r.variable)[0] not in catalog.faults
     ]
     if not catalog.records:
-        reasons = [*catalog.faults.values(), *catalog.left_out.values()]
-        raise SourceError(reasons[0] if reasons else f"{where}: holds no maps. Check the path.")
+        known_first = sorted(catalog.left_out, key=lambda name: name not in VARIABLES)
+        reasons = [*catalog.faults.values(), *map(catalog.left_out.__getitem__, known_first)]
+        raise SourceError("\n  ".join(reasons[:4]) or f"{where}: holds no maps. Check the path.")
     return catalog
 
 
@@ -103,22 +102,21 @@ def _distinct(names: Iterable[str]) -> str:
     return ", ".join(sorted(set(filter(None, names))))
 
 
-def _is_fixed(contents: Contents) -> bool:
-    return all(piece.layout.stamps.frequency == "fx" for piece in contents.pieces)
+def _has_records(contents: Contents) -> bool:
+    """A land mask often names no model, or another experiment than the run's own."""
+    return bool(contents.faults) or any(p.layout.stamps.frequency != "fx" for p in contents.pieces)
 
 
-def _one_dataset(
-    files: list[Contents], settings: Input, where: str
-) -> tuple[list[Contents], list[str]]:
+def _one_dataset(files: list[Contents], settings: Input, where: str) -> tuple[list[Contents], list[str]]:
     """The files of the chosen model and experiments, and those experiments in order."""
-    models = sorted({c.model for c in files if c.model and (c.pieces or c.faults)})
-    chosen = _choose("model", models, [settings.model] if settings.model else [], where)
-    files = [contents for contents in files if contents.model in ("", *chosen)]
-    # A land mask is often published under another experiment than the run's own.
-    experiments = sorted({c.experiment for c in files if c.experiment and not _is_fixed(c)})
-    chosen = _choose("experiment", experiments, settings.experiment, where)
-    wanted = [c for c in files if c.experiment in ("", *chosen) or (c.pieces and _is_fixed(c))]
-    return wanted or files, chosen
+    if not any(contents.pieces or contents.faults for contents in files):
+        return files, []
+    present = {c.model or UNNAMED for c in files if _has_records(c) or (c.pieces and c.model)}
+    models = _choose("model", sorted(present), settings.model, where)
+    files = [c for c in files if (c.model or UNNAMED) in models or not (c.model or _has_records(c))]
+    present = {contents.experiment or UNNAMED for contents in files if _has_records(contents)}
+    experiments = _choose("experiment", sorted(present), settings.experiment, where)
+    return [c for c in files if (c.experiment or UNNAMED) in experiments or not _has_records(c)], experiments
 
 
 def _choose(kind: str, present: list[str], asked: Sequence[str], where: str) -> list[str]:
@@ -126,12 +124,9 @@ def _choose(kind: str, present: list[str], asked: Sequence[str], where: str) -> 
         if name not in present:
             raise StudyError(f"{where}: {unknown(kind, name, present)}")
     if not asked and len(present) > 1:
-        joining = (
-            " A list, as in `[historical, ssp585]`, joins them." if kind == "experiment" else ""
-        )
         raise StudyError(
             f"{where}: holds {len(present)} {kind}s ({', '.join(present)}), which are never merged "
-            f"unasked. Give a path or glob for each, or set `{kind}:` for the dataset.{joining}"
+            f"unasked. Give a path or glob for each, or set `{kind}:` for the dataset. A list joins them."
         )
     return list(asked or present)
 
@@ -141,11 +136,14 @@ def _by_member(
 ) -> dict[tuple[str, str], list[Piece]]:
     fixed = {piece for piece in pieces if piece.layout.stamps.frequency == "fx"}
     named = sorted({piece.member for piece in pieces if piece.member and piece not in fixed})
+    if named in (["number0"], ["realization0"]):  # how ECMWF labels data that are no ensemble
+        named = []
     unnamed = named[0] if len(named) == 1 else ONLY_MEMBER
     _choose("member", named or [unnamed], asked or named, where)
     groups = defaultdict(list)
     for piece in pieces:
-        member = EVERY_MEMBER if piece in fixed else piece.member or unnamed
+        member = piece.member if piece.member in named else unnamed
+        member = EVERY_MEMBER if piece in fixed else member
         if not asked or member in (*asked, EVERY_MEMBER):
             groups[piece.variable, member].append(piece)
     return groups

@@ -1,8 +1,11 @@
 """Which files a path stands for."""
 
+import os
 import posixpath
+import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -66,7 +69,7 @@ def _resolve(url: str) -> Iterator[File]:
         ):
             yield from _walk(fs, root, path, MAX_DEPTH)
         else:
-            yield File(url, _signature([info]))
+            yield File(url, signature([info]))
     else:
         matches = list(fs.glob(path, detail=True).values())
         if not matches:
@@ -79,28 +82,33 @@ def _walk(fs: AbstractFileSystem, root: str, path: str, depth: int) -> Iterator[
     names = {_name(entry) for entry in entries}
     if names.intersection(ZARR_MARKERS):
         yield _zarr_store(fs, root, path)
-    elif depth and not names & {MARKER, RESULTS_MARKER}:  # our own output is never input
-        yield from _among(fs, root, entries, depth - 1)
+    elif depth and MARKER not in names:  # our own output is never input
+        ours = {"fields.zarr"} if RESULTS_MARKER in names else set()
+        yield from _among(fs, root, [e for e in entries if _name(e) not in ours], depth - 1)
 
 
 def _among(fs: AbstractFileSystem, root: str, entries: list[Info], depth: int) -> Iterator[File]:
     for entry in entries:
         if _name(entry).startswith("."):
             continue
+        name = entry["name"].rstrip("/")
         if _is_data(entry):
             described = entry["size"] is not None and not entry.get("islink")
-            info = entry if described else fs.info(entry["name"])
-            yield File(root + entry["name"], _signature([info]))
+            yield File(root + name, signature([entry if described else fs.info(name)]))
         elif entry["type"] == "directory":
-            yield from _walk(fs, root, entry["name"].rstrip("/"), depth)
+            yield from _walk(fs, root, name, depth)
+        elif entry.get("islink") and os.path.isdir(name) and not _leads_back(name):
+            yield from _walk(fs, root, name, depth)
+
+
+def _leads_back(link: str) -> bool:
+    return Path(link).parent.resolve().is_relative_to(Path(link).resolve())
 
 
 def _zarr_store(fs: AbstractFileSystem, root: str, path: str) -> File:
     """Chunks can be rewritten with no change to the metadata, so all of them are signed."""
-    if "http" in fs.protocol:  # which cannot be listed
-        markers = (f"{path}/{marker}" for marker in ZARR_MARKERS)
-        return File(path, _signature(fs.info(url) for url in markers if fs.exists(url)))
-    return File(root + path, _signature(fs.find(path, detail=True).values()))
+    listable = "http" not in fs.protocol
+    return File(root + path, signature(fs.find(path, detail=True).values() if listable else [{}]))
 
 
 def _name(entry: Info) -> str:
@@ -113,5 +121,7 @@ def _is_data(entry: Info) -> bool:
     )
 
 
-def _signature(entries: Iterable[Info]) -> str:
-    return make_key("file", [[str(entry.get(key)) for key in _CHANGES] for entry in entries])
+def signature(entries: Iterable[Info]) -> str:
+    """A digest of what changes with the content. If only the size is told, it is never the same."""
+    told = [{key: str(entry[key]) for key in _CHANGES if entry.get(key)} for entry in entries]
+    return make_key("file", told) if all(e.keys() - {"size"} for e in told) else uuid.uuid4().hex

@@ -1,9 +1,10 @@
 """NetCDF 4, read on several threads at once.
 
 The HDF5 library serves one thread at a time and inflates with zlib, which takes most of an
-ingest. So it only hands over the compressed chunks, and libdeflate inflates them outside its lock.
+ingest. So it only says where the chunks lie, and we read them and have libdeflate inflate them.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -52,7 +53,7 @@ def open_netcdf4(url: str) -> xr.Dataset:
     for name, variable in dataset.data_vars.variables.items():
         stored = manager.acquire().raw.get(name)
         if variable.ndim >= 2 and _is_deflated(stored, variable.shape):
-            lazy = indexing.LazilyIndexedArray(_Deflated(manager, stored))
+            lazy = indexing.LazilyIndexedArray(_Deflated(url, manager, stored))
             dataset[name] = xr.Variable(variable.dims, lazy, variable.attrs, variable.encoding)
     return dataset
 
@@ -68,14 +69,22 @@ def _is_deflated(stored: h5py.Dataset | None, shape: tuple[int, ...]) -> bool:
     settings = stored.id.get_create_plist()
     filters = [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
     large = math.prod(stored.chunks) * stored.dtype.itemsize >= _MIN_CHUNK_BYTES
-    return large and filters in _PIPELINES
+    # Versions of HDF5 disagree on whether offsets count a user block.
+    return large and filters in _PIPELINES and not stored.file.userblock_size
 
 
 class _Deflated(BackendArray):
-    def __init__(self, manager: CachingFileManager, stored: h5py.Dataset) -> None:
-        self.manager = manager
+    def __init__(self, url: str, manager: CachingFileManager, stored: h5py.Dataset) -> None:
+        self.url, self.manager = url, manager
         self.name, self.shape, self.dtype = stored.name, stored.shape, stored.dtype
         self.chunk_shape, self.shuffled = stored.chunks, stored.shuffle
+
+    @functools.cached_property
+    def _places(self) -> dict[tuple[int, ...], tuple[int, int]]:
+        """The offset and size of each chunk that was written with all its filters."""
+        chunks: list[Any] = []
+        self.manager.acquire().raw[self.name].id.chunk_iter(chunks.append)
+        return {c.chunk_offset: (c.byte_offset, c.size) for c in chunks if not c.filter_mask}
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         support = indexing.IndexingSupport.OUTER_1VECTOR
@@ -84,24 +93,28 @@ class _Deflated(BackendArray):
     def _read(self, key: tuple[int | Selector, ...]) -> NDArray[Any]:
         wanted = [np.arange(size)[k] for size, k in zip(self.shape, key, strict=True)]
         result = np.empty([np.size(indices) for indices in wanted], self.dtype)
-        stored = self.manager.acquire().raw[self.name]
-        for parts in itertools.product(*map(_by_chunk, wanted, self.chunk_shape)):
-            corner, source, target = zip(*parts, strict=True)
-            result[target] = self._chunk(stored, corner)[source]
+        as_bytes = result[..., None].view(np.uint8)
+        fs, path = locate(self.url)
+        with fs.open(path) as stream:
+            for parts in itertools.product(*map(_by_chunk, wanted, self.chunk_shape)):
+                corner, source, target = zip(*parts, strict=True)
+                if corner not in self._places:
+                    whole = tuple(map(slice, corner, np.add(corner, self.chunk_shape)))
+                    result[target] = self.manager.acquire().raw[self.name][whole][source]
+                elif self.shuffled:  # all first bytes come first, then all second bytes, and so on
+                    planes = self._inflate(stream, corner).reshape(-1, *self.chunk_shape)
+                    for number, plane in enumerate(planes):
+                        as_bytes[*target, number] = plane[source]
+                else:
+                    chunk = self._inflate(stream, corner).view(self.dtype)
+                    result[target] = chunk.reshape(self.chunk_shape)[source]
         return result.reshape([len(indices) for indices in wanted if np.ndim(indices)])
 
-    def _chunk(self, stored: h5py.Dataset, corner: tuple[int, ...]) -> NDArray[Any]:
-        try:
-            skipped_filters, compressed = stored.id.read_direct_chunk(corner)
-        except (RuntimeError, OSError):  # a chunk that was never written
-            skipped_filters = True
-        if skipped_filters:
-            return stored[tuple(map(slice, corner, np.add(corner, self.chunk_shape)))]
-        size = math.prod(self.chunk_shape) * self.dtype.itemsize
-        raw = np.frombuffer(deflate.zlib_decompress(compressed, size), np.uint8)
-        if self.shuffled:
-            raw = np.stack(list(raw.reshape(self.dtype.itemsize, -1)), axis=1)
-        return raw.view(self.dtype).reshape(self.chunk_shape)
+    def _inflate(self, stream: IO[bytes], corner: tuple[int, ...]) -> NDArray[np.uint8]:
+        offset, size = self._places[corner]
+        stream.seek(offset)
+        inflated = math.prod(self.chunk_shape) * self.dtype.itemsize
+        return np.frombuffer(deflate.zlib_decompress(stream.read(size), inflated), np.uint8)
 
 
 def _by_chunk(indices: NDArray[np.integer], length: int) -> Iterator[tuple[int, Selector, slice]]:
@@ -109,7 +122,8 @@ def _by_chunk(indices: NDArray[np.integer], length: int) -> Iterator[tuple[int, 
     chunks, inside = np.divmod(np.atleast_1d(indices), length)
     edges = [*np.flatnonzero(np.diff(chunks, prepend=-1)), len(chunks)]
     for start, stop in itertools.pairwise(edges):
-        yield int(chunks[start]) * length, as_slice(inside[start:stop]), slice(start, stop)
+        wanted = slice(0, 1) if length == 1 == stop - start else as_slice(inside[start:stop])
+        yield int(chunks[start]) * length, wanted, slice(start, stop)
 
 
 def as_slice(indices: NDArray[np.integer]) -> Selector:

@@ -7,18 +7,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import xarray as xr
 
+from earthmark.calendars import Timeline, month_lengths
 from earthmark.errors import SourceError
 from earthmark.grids import Floats
 from earthmark.recipes.axes import Indices
-from earthmark.recipes.formats import open_file, reading
+from earthmark.recipes.formats import USUAL_FILLS, open_file, reading
 from earthmark.recipes.hdf5 import as_slice
 from earthmark.recipes.records import Part, Record
 from earthmark.recipes.scan import Layout
 
 SLAB_BYTES = 8 * 2**20  # small enough to stay in the processor's cache between passes
 MAX_SLAB_BYTES = 256 * 2**20
-# CMOR's fill value and the NetCDF library's, which files use without declaring them.
-_FILLS = np.array([1e20, -1e20, 9.969209968386869e36, -9.969209968386869e36], np.float32)
 
 
 def read_slabs(dataset: xr.Dataset, parts: Sequence[Part]) -> Iterator[tuple[Part, Part, Floats]]:
@@ -38,7 +37,8 @@ def read_slabs(dataset: xr.Dataset, parts: Sequence[Part]) -> Iterator[tuple[Par
                 some = part.where(np.isin(part.steps, steps))
                 if some.steps.size:
                     where = tuple(np.searchsorted(entries[d], part.piece.position[d]) for d in dims)
-                    yield part, some, slab[where][as_slice(np.searchsorted(steps, some.steps))]
+                    maps = slab[where][as_slice(np.searchsorted(steps, some.steps))]
+                    yield part, some, _per_true_month(maps, some) if layout.monthly_totals else maps
 
 
 def _slabs(
@@ -67,8 +67,10 @@ def _read(
     maps = maps[..., as_slice(layout.plane.rows), :][..., as_slice(layout.plane.columns)]
     with np.errstate(over="ignore"):  # a run that blew up is found later, by its infinities
         maps = np.require(maps, np.float32, ["C", "W"])
-        if max(np.fmax.reduce(maps, None), -np.fmin.reduce(maps, None)) >= _FILLS[0]:
-            maps[np.isin(maps, _FILLS)] = np.nan
+        if max(np.fmax.reduce(maps, None), -np.fmin.reduce(maps, None)) >= USUAL_FILLS[0]:
+            maps[np.isin(maps, USUAL_FILLS)] = np.nan
+        if layout.missing is not None:
+            maps[np.isclose(maps, layout.missing, 1e-6, 0)] = np.nan
         if streams:
             maps, *preliminary = maps[np.argsort(dataset[layout.streams].values)]
             for stream in preliminary:
@@ -76,6 +78,15 @@ def _read(
         if (layout.scale, layout.offset) != (1, 0):
             maps = (maps * np.float64(layout.scale) + layout.offset).astype(np.float32)
     return maps
+
+
+def _per_true_month(maps: Floats, part: Part) -> Floats:
+    """A total "per month" was converted by Pint's month of 30.4375 days."""
+    stamps = part.piece.layout.stamps
+    days = np.diff(Timeline(stamps.calendar, "mon").bounds(part.slots))[:, 0]
+    if stamps.frequency == "clim":
+        days = month_lengths(stamps.calendar)[part.slots]
+    return maps * (30.4375 / days[:, None, None]).astype(np.float32)
 
 
 def read_steps(record: Record, start: int, stop: int) -> Floats:

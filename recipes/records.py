@@ -171,8 +171,9 @@ def _doubts(record: Record, convention: str | None) -> Iterator[str]:
         or timeline.frequency not in ("mon", "day")
     ):
         return
-    first, last = timeline.years(slots[[0, -1]])
-    if last > first and np.array_equal(slots[[0, -1]], timeline.span(first, last - 1)[[0, -1]] + 1):
+    (year,) = timeline.years(slots[:1])
+    first_year = timeline.span(year, year)
+    if slots[0] == first_year[1] and slots[-1] > first_year[-1]:
         raise SourceError(
             f"{record.parts[0].url}: {record.variable} has no time bounds and runs from "
             f"{timeline.label(slots[0])} to {timeline.label(slots[-1])}, so each stamp may mark "

@@ -19,6 +19,7 @@ from earthmark.variables import VARIABLES, at_level, split_level
 _CMOR_FILE = re.compile(
     r"[^_/]+_[^_/]+_([^_/]+)_([^_/]+)_((?:s\d+-)?r\d+i\d+p\d+(?:f\d+)?)[_.][^/]*$"
 )
+_NO_MEAN = re.compile(r"time: *(minimum|maximum|variance|standard_deviation)")
 _BY_LOWER_CASE = {name.lower(): name for name in VARIABLES}
 _BY_STANDARD_NAME = {v.standard_name: name for name, v in VARIABLES.items() if v.standard_name} | {
     "air_pressure_at_sea_level": "psl",
@@ -39,6 +40,11 @@ class Layout:
     scale: float
     offset: float
     streams: str | None
+    missing: float | None  # a fill value that only the study declares
+
+    @property
+    def monthly_totals(self) -> bool:
+        return "month" in self.units and self.stamps.frequency in ("mon", "clim", None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +132,7 @@ def _by_name(name: str, names: Mapping[str, str]) -> str | None:
 
 def _by_standard_name(values: xr.DataArray) -> str | None:
     variable = _BY_STANDARD_NAME.get(attribute(values, "standard_name"))
-    if re.search("minimum|maximum|variance|deviation", attribute(values, "cell_methods")):
+    if _NO_MEAN.search(attribute(values, "cell_methods")):
         return None
     heights = [c for c in values.coords.values() if attribute(c, "standard_name") == "height"]
     if variable in ("ta", "ua", "va") and heights and heights[0].size == 1:
@@ -143,6 +149,9 @@ def _pieces(
     source: sources.Source,
     settings: Input,
 ) -> Iterator[Piece]:
+    method = _NO_MEAN.search(attribute(values, "cell_methods"))
+    if method and variable not in ("tasmax", "tasmin") and values.name not in settings.names:
+        raise Unsuitable(f"it is a {method[1]} and no mean. If it is wanted, give it a name under `names:`.")
     plane = find_plane(dataset, values)
     stamps = find_stamps(dataset, values, file.url, settings)
     level_dim, variables, level_notes = _levels(values, variable)
@@ -159,7 +168,7 @@ def _pieces(
                 f"its dimension {dim!r}, of length {values.sizes[dim]}, is not dates, pressure, "
                 f"latitude, longitude or members. {remedy}."
             )
-    layout = Layout(file, str(values.name), plane, stamps, units, scale, offset, streams)
+    layout = Layout(file, str(values.name), plane, stamps, units, scale, offset, streams, settings.missing_value)
     notes = (*plane.notes, *level_notes, *unit_notes)
     if streams:
         notes += (
@@ -173,14 +182,15 @@ def _pieces(
 
 def _levels(values: xr.DataArray, variable: str) -> tuple[str | None, list[str], tuple[str, ...]]:
     base, level = split_level(variable)
-    if level or not VARIABLES[base].on_levels:
+    if not VARIABLES[base].on_levels:
         return None, [variable], ()
     dim, hpa, notes = find_levels(values)
+    if level and hpa.size and [at_level(base, p) for p in hpa] != [variable]:
+        raise SourceError(f"it is named {variable}, but lies at {hpa[0]:g} hPa. Set `names: {{{values.name}: {base}}}`.")
+    if level:
+        return None, [variable], ()
     if not hpa.size:
-        raise Unsuitable(
-            "it has no pressure level. Say what it is, as in `names: "
-            f"{{{values.name}: {base}-850}}`."
-        )
+        raise Unsuitable(f"it has no pressure level. Give it in hPa: `names: {{{values.name}: {base}-LEVEL}}`.")
     return dim, [at_level(base, level) for level in hpa], notes
 
 

@@ -44,6 +44,9 @@ def screen(record: Record, slots: Slots, moments: Moments, check_values: bool = 
         if steps.size and not _is_typical(moments.where(steps), variable):
             raise _contradiction(record, slots[steps[0]], moments.where(steps))
 
+    if check_values:
+        _refuse_fill_values(record, slots[sound], moments.where(sound))
+
     notes = []
     if (empty := slots[:stop][~filled[:stop]]).size:
         notes.append(f"values are missing in {spell_steps(timeline, empty)}")
@@ -55,12 +58,29 @@ def screen(record: Record, slots: Slots, moments: Moments, check_values: bool = 
     return Verdict(slots[sound], slots[stop] if stop < slots.size else None, notes)
 
 
+def is_lost(record: Record, moments: Moments) -> bool:
+    """Whether every one of some steps is empty or impossible."""
+    return bool(((moments.coverage == 0) | _outside(moments, describe(record.variable))).all())
+
+
 def _outside(moments: Moments, variable: Variable) -> np.ndarray:
     return (moments.lowest < variable.limits[0]) | (moments.highest > variable.limits[1])
 
 
 def _is_typical(moments: Moments, variable: Variable) -> bool:
     return bool(variable.typical[0] <= moments.mean.mean() <= variable.typical[1])
+
+
+def _refuse_fill_values(record: Record, slots: Slots, moments: Moments) -> None:
+    """A row of nines that is the lowest value of step after step is no weather, even if possible."""
+    part = record.part_at(slots[0])
+    lowest = (moments.lowest - part.piece.layout.offset) / part.piece.layout.scale
+    for nines in (-9.99, -9.999, -99, -99.9, -99.99, -999, -999.9, -999.99):
+        if np.isclose(lowest, nines, 2e-6, 0).sum() >= max(3, 0.1 * slots.size):
+            raise SourceError(
+                f"{part.url}: {record.variable} is often exactly {nines:g}, which looks like an "
+                f"undeclared fill value. If it is one, set `missing_value: {nines:g}` for the dataset."
+            )
 
 
 def _recovers(wild: np.ndarray, filled: np.ndarray) -> bool:
@@ -90,8 +110,8 @@ def _contradiction(record: Record, slot: int, moments: Moments) -> SourceError:
         )
     else:
         remedy = (
-            "Look for an undeclared fill value or a run that blew up. If the values are right, "
-            "set `check_values: false` for the dataset."
+            "For an undeclared fill value, set `missing_value:` for the dataset. If the run did "
+            "not blow up and the values are right, set `check_values: false`."
         )
     return SourceError(
         f"{part.url}: {record.variable} is read in {layout.units}, but its values in "

@@ -23,7 +23,7 @@ class BlockWriter:
         self.array = store.create_maps(
             block.key,
             (block.slots.size, *self.shape),
-            (block.chunk_steps, *self.shape),
+            block.chunk_steps,
             name=block.record.variable,
             attributes=variable_attributes(block.record.variable),
         )
@@ -63,19 +63,21 @@ class BlockWriter:
         length = self.block.chunk_steps
         chunk = row // length
         if chunk not in self.chunks:
-            steps = min(length, self.block.slots.size - chunk * length)
-            self.chunks[chunk] = np.full((steps, *self.shape), np.nan, np.float32)
+            self.chunks[chunk] = np.empty((length, *self.shape), np.float32)
+            if self.rows_due[chunk] < length:
+                self.chunks[chunk][:] = np.nan
         self.chunks[chunk][row % length] = values
         self.rows_due[chunk] -= 1
         if not self.rows_due[chunk]:
-            self.array.blocks[chunk] = self.chunks.pop(chunk)
+            self.array.write(chunk * length, self.chunks.pop(chunk))
 
     def finish(self) -> None:
         """Write the empty chunks and the coordinates, and then the completion mark."""
         if any(self.steps_due.values()):
             raise RuntimeError(f"{self.block.key} did not receive each of its steps once")
-        for chunk in set(range(self.array.nchunks)) - set(self.rows_due):
-            self.array.blocks[chunk] = np.nan
+        for start in range(0, self.block.slots.size, self.block.chunk_steps):
+            if start // self.block.chunk_steps not in self.rows_due:
+                self.array.write(start, np.full((1, *self.shape), np.nan))
         _axes(self.block).to_zarr(self.store.group(self.block.key), mode="a", consolidated=False)
         self.store.finish(self.block.key, moments=self.moments.tolist())
 

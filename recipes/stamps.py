@@ -74,8 +74,15 @@ def find_stamps(dataset: xr.Dataset, field: xr.DataArray, url: str, settings: In
         raise SourceError(
             f"its calendar {label!r} is not a CF one. Set `calendar:` for the dataset."
         )
-    stamps = _decode(dataset, axis, CALENDARS[label])
-    if stamps.frequency != "clim" and not settings.calendar:
+    calendar = CALENDARS[label]
+    days = _to_days(np.atleast_1d(axis.values), attribute(axis, "units"), calendar)
+    is_climatology = settings.climatology
+    if is_climatology is None and days.size == 12 == np.unique(months_of(calendar, days) % 12).size:
+        is_climatology = _says_climatology(dataset, field, axis, calendar, url)
+    if is_climatology:
+        return Stamps(str(axis.dims[0]) if axis.ndim else None, calendar, "clim", days)
+    stamps = _decode(dataset, axis, calendar)
+    if not settings.calendar:
         _check_calendar(dataset, axis, stamps, url, trust_stamps=bool(settings.stamps))
     return stamps
 
@@ -125,15 +132,13 @@ def _decode(dataset: xr.Dataset, axis: xr.DataArray, calendar: str) -> Stamps:
     stamps = Stamps(str(axis.dims[0]) if axis.ndim else None, calendar, None, days)
     bounds = _find_bounds(dataset, axis, calendar)
     width = np.nan if bounds is None else float(np.median(np.diff(bounds)))
-    if _is_climatology(dataset, axis, stamps, width):
-        return replace(stamps, frequency="clim")
     stated = re.match("|".join(["mon", *STEPS_PER_DAY]), attribute(dataset, "frequency"))
     if days.size > 1:  # a file that was averaged again often keeps its old bounds and attributes
         frequency = frequency_of(spacing(days)) or frequency_of(width)
     else:
         frequency = frequency_of(width) or (stated[0] if stated and not width > 0 else None)
     if frequency is None and (days.size > 1 or width > 1):
-        step = spacing(days) if days.size > 1 else width
+        step = np.nan_to_num(spacing(days) if days.size > 1 else width)
         raise Unsuitable(f"its steps of {step:.3g} days are not hours, days or months.")
     if frequency == "mon" and bounds is not None and not _on_month_edges(bounds, calendar):
         bounds = None  # they were guessed, as midpoints between stamps
@@ -155,17 +160,17 @@ def _find_bounds(dataset: xr.Dataset, axis: xr.DataArray, calendar: str) -> Days
     return None
 
 
-def _is_climatology(dataset: xr.Dataset, axis: xr.DataArray, stamps: Stamps, width: float) -> bool:
-    if stamps.days.size != 12:
-        return False
-    months = months_of(stamps.calendar, stamps.days)
-    return np.unique(months % 12).size == 12 and bool(
+def _says_climatology(dataset: xr.Dataset, field: xr.DataArray, axis: xr.DataArray, calendar: str, url: str) -> bool:
+    """Whether twelve months are means over many years, by any of the signs that tools leave."""
+    bounds = _find_bounds(dataset, axis, calendar)
+    return bool(
         "climatology" in axis.attrs
-        or width > 300
+        or (bounds is not None and np.diff(bounds).min() > 300)
+        or "over years" in attribute(field, "cell_methods")
         or attribute(dataset, "frequency") in ("monC", "monClim")
         or re.search(r"since\s+0$", attribute(axis, "units"))
-        or re.search(r"ymon(mean|avg)", attribute(dataset, "history").partition("\n")[0])
-        or (stamps.calendar == "standard" and months.max() < 12 * 5)  # nobody observed year 1
+        or re.search(r"ymon(mean|avg)", attribute(dataset, "history"))
+        or re.search(r"[-_.](clim(o|atology)?|ltm|ac)[-_.][^/]*$", url.lower())
     )
 
 

@@ -1,5 +1,8 @@
+import functools
+import http.server
 import os
 import socket
+import threading
 from pathlib import Path
 
 import pytest
@@ -60,3 +63,26 @@ def emulator():
     fsspec.config.conf["gs"] = fsspec.config.conf["gcs"] = options
     yield fsspec.filesystem("gs")
     server.stop()
+
+
+@pytest.fixture
+def http_server(tmp_path):
+    """The address of a server on loopback for the test's folder."""
+
+    class Ranges(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            path = Path(self.translate_path(self.path))
+            if "Range" not in self.headers or not path.is_file():
+                return super().do_GET()
+            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            content = path.read_bytes()[first : last + 1]
+            self.send_response(206)
+            self.send_header("Content-Length", len(content))
+            self.end_headers()
+            return self.wfile.write(content)
+
+    handler = functools.partial(Ranges, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

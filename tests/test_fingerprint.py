@@ -52,7 +52,7 @@ def number(results, statistic, dataset="all", case="later_years"):
 
 def stored(maps, key="maps"):
     store = Store(".")
-    store.create_maps(key, maps.shape, (32, *maps.shape[1:]))[:] = maps
+    store.create_maps(key, maps.shape, 32).write(0, maps)
     return store.open_maps(key)
 
 

@@ -218,25 +218,6 @@ def test_what_is_opened_can_be_saved_and_opened_again():
         ("a.zarr", {"zarr_format": 2, "consolidated": True}),
     ],
 )
-def test_over_http(tmp_path, name, options):
+def test_over_http(http_server, name, options):
     write(CLEAN, name, **options)
-
-    class Ranges(http.server.SimpleHTTPRequestHandler):
-        def do_GET(self):
-            path = Path(self.translate_path(self.path))
-            if "Range" not in self.headers or not path.is_file():
-                return super().do_GET()
-            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-            content = path.read_bytes()[first : last + 1]
-            self.send_response(206)
-            self.send_header("Content-Length", len(content))
-            self.end_headers()
-            return self.wfile.write(content)
-
-    handler = functools.partial(Ranges, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            assert_is_clean(f"http://127.0.0.1:{server.server_port}/{name}")
-        finally:
-            server.shutdown()
+    assert_is_clean(f"{http_server}/{name}")

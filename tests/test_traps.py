@@ -255,7 +255,7 @@ def test_a_member_is_scored_only_until_any_of_its_variables_fails(fate):
 def test_one_wild_step_in_a_sound_record_is_an_error_and_no_mean_hides_it():
     daily = climate(frequency="day")
     daily.tas[400, 0, 0] = -999
-    with pytest.raises(EarthmarkError, match=r"2001-02-04 run from -999.*fill value"):
+    with pytest.raises(EarthmarkError, match=r"2001-02-04 run from -999.*`missing_value:`"):
         score(daily, TRUTH)
 
 

@@ -118,6 +118,10 @@ def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Sco
         notes.append(
             f"scores cover only the {shared:.0%} of the globe where both sides have values"
         )
+    months = slice(len(MAPS), None)
+    unlike = COMMON_GRID.areas[(np.isnan(m[months]) != np.isnan(o[months])).any(0) & ~np.isnan(m[0] - o[0])].sum()
+    if unlike > 0.01:
+        notes.append(f"over {unlike:.0%} of the globe the two annual means are of different months; prefer the seasons")
     if (sign := -1 if has_opposite_sign(variable, m[0], o[0]) else 1) < 0:
         m = -m
         notes.append("the model's sign is flipped, since it opposes the reference's")
@@ -134,7 +138,7 @@ def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Sco
     )
     metrics = {metric[:3]: metric for metric in _metrics(m, o, units)}
     if "maps" in model and "maps" in reference:
-        for name, replicates in resampled_errors((m - o)[len(MAPS) :], model.maps, reference.maps, sign).items():
+        for name, replicates in resampled_errors((m - o)[months], model.maps, reference.maps, sign).items():
             for season, by_region in zip(MAPS, replicates.transpose(1, 2, 0), strict=False):
                 for region, values in zip(region_weights(), by_region, strict=True):
                     place = region, season, name

@@ -16,7 +16,7 @@ from earthmark.calendars import STEPS_PER_DAY
 from earthmark.grids import Floats, Grid, regrid
 from earthmark.pipelines.diagnostics import Diagnostic, Metric, Need, Scores
 from earthmark.pipelines.measures import compare
-from earthmark.pipelines.series import fill_gaps, map_bands
+from earthmark.pipelines.series import fill_gaps, map_rows
 from earthmark.pipelines.statistics import Statistic
 from earthmark.regions import Box, is_land
 from earthmark.study import DiagnosticSettings
@@ -24,6 +24,7 @@ from earthmark.study import DiagnosticSettings
 GRID = Grid.regular(2, first_lon=0)
 SEGMENT_DAYS = 3650
 SERIES = ("forced", "unforced")
+SURFACES = ("Total", "Ocean", "Land")
 BELTS = {"90S90N": Box(), "50S50N": Box(-50, 50), "30N50N": Box(30, 50), "30S30N": Box(-30, 30), "50S30S": Box(-50, -30)}
 MAPS = ("forced_annual", "forced_semi-annual", "unforced_interannual")
 MIN_AREA = 0.9  # of a domain, since each side's power is averaged over its own cells
@@ -35,12 +36,18 @@ class Settings(DiagnosticSettings, frozen=True):
 
 
 @functools.cache
+def surfaces() -> Floats:
+    """Cell areas over each of SURFACES, and 0 elsewhere."""
+    land = is_land(GRID)
+    return GRID.areas * np.stack([land | ~land, ~land, land])
+
+
+@functools.cache
 def domains() -> dict[str, Floats]:
     """Cell areas inside each domain, and 0 outside."""
-    land = is_land(GRID)
     return {
-        f"{surface}_{belt}": GRID.areas * box.mask(GRID) * cells
-        for surface, cells in (("Total", True), ("Ocean", ~land), ("Land", land))
+        f"{surface}_{belt}": areas * box.mask(GRID)
+        for surface, areas in zip(SURFACES, surfaces(), strict=True)
         for belt, box in BELTS.items()
     }
 
@@ -99,21 +106,16 @@ def without_cycle(series: Floats, dates: np.ndarray) -> Floats:
     return series - means[dates]
 
 
-def _reduce_band(
-    maps: Floats, rows: slice, dates: np.ndarray, segment_days: int, per_day: int
-) -> tuple[Floats, Floats, Floats]:
-    """For some rows: Σ area · spectrum and Σ area in each domain, and the rows of the maps."""
-    bins, weights = bands(segment_days, per_day), np.stack(list(domains().values()), -1)[rows]
-    totals, areas, powers = [], [], []
-    for row, row_weights in zip(maps.swapaxes(0, 1), weights, strict=True):  # one fits the cache
-        rain = row * np.float32(86400)
-        series = rain, without_cycle(rain, dates)
-        spectra = np.stack([welch(fill_gaps(x), segment_days * per_day) for x in series])
-        valid = ~np.isnan(spectra[0, 0])
-        totals.append((spectra if valid.all() else spectra[..., valid]) @ row_weights[valid])
-        areas.append(row_weights[valid].sum(0))
-        powers.append([band_power(spectra, name, bins[name]) for name in MAPS])
-    return np.sum(totals, 0), np.sum(areas, 0), np.stack(powers, 1)
+def _reduce_row(pr: Floats, row: int, dates: np.ndarray, segment_days: int, per_day: int) -> tuple[Floats, Floats, Floats]:
+    """For one row: Σ area · spectrum and Σ area over each surface, and that row of the maps."""
+    rain = pr * np.float32(86400)
+    series = rain, without_cycle(rain, dates)
+    spectra = np.stack([welch(fill_gaps(x), segment_days * per_day) for x in series])
+    valid = ~np.isnan(spectra[0, 0])
+    areas = surfaces()[:, row, valid].T
+    bins = bands(segment_days, per_day)
+    powers = np.stack([band_power(spectra, name, bins[name]) for name in MAPS], dtype=float)
+    return (spectra if valid.all() else spectra[..., valid]) @ areas, areas.sum(0), powers
 
 
 @dataclass(frozen=True)
@@ -142,17 +144,19 @@ def rain_spectra(pr: xr.DataArray, segment_days: int = SEGMENT_DAYS, per_day: in
     clock = pr.time.dt
     _, dates = np.unique((32 * clock.month.values + clock.day.values) * 24 + clock.hour.values, return_inverse=True)
     bins = segment_days * per_day // 2 + 1
-    parts = map_bands(
-        functools.partial(_reduce_band, dates=dates, segment_days=segment_days, per_day=per_day),
+    totals, areas, maps = map_rows(
+        functools.partial(_reduce_row, dates=dates, segment_days=segment_days, per_day=per_day),
         regrid(pr, GRID).transpose("time", ...).data,
-        lambda rows: [(len(SERIES), bins, len(domains())), (len(domains()),), (len(MAPS), rows, GRID.lon.size)],
+        [(len(SERIES), bins, len(SURFACES)), (len(SURFACES),), (len(MAPS), GRID.lon.size)],
+        float,
     )
-    totals, areas, maps = sum(parts[0]), sum(parts[1]), np.concatenate(parts[2], 1)
+    belts = np.column_stack([box.rows(GRID) for box in BELTS.values()]).astype(float)
+    totals, areas = (np.tensordot(x, belts, (0, 0)).reshape(*x.shape[1:-1], -1) for x in (totals, areas))
     whole = np.array([weights.sum() for weights in domains().values()])
     return xr.Dataset(
         {
             "spectrum": (("series", "frequency", "domain"), ratio(totals, areas * (areas >= MIN_AREA * whole))),
-            "power": (("band", "lat", "lon"), maps),
+            "power": (("band", "lat", "lon"), maps.swapaxes(0, 1)),
         },
         {
             "series": list(SERIES),

@@ -88,7 +88,7 @@ class Days:
         scored: bool,
         holdings: Holdings,
     ) -> Self:
-        blocks = holdings.keys(array, tuple(np.unique(array.timeline.years(slots))))
+        blocks = holdings.identity(array, tuple(np.unique(array.timeline.years(slots)).tolist()))
         key = make_key(
             "anomalies/days", VERSION, blocks, slots, mask, cycle and [cycle.key, scored]
         )
@@ -177,11 +177,11 @@ def _without_own_year(maps: Floats, record: DayMeans, numbers: Slots) -> Floats:
 
 def _written(store: Store, key: str, maps: dask.array.Array) -> dask.array.Array:
     """Writing as one more step of the graph, so that it shares its reads with the others."""
-    target = store.create_maps(key, maps.shape, (CHUNK_DAYS, *COMMON_GRID.shape))
+    target = store.create_maps(key, maps.shape, CHUNK_DAYS)
     starts = np.cumsum((0, *maps.chunks[0]))
 
     def write(block: Floats, block_id: Sequence[int]) -> Floats:
-        target[starts[block_id[0]] : starts[block_id[0] + 1]] = block
+        target.write(starts[block_id[0]], block)
         return np.zeros((1, 1, 1))
 
     return maps.map_blocks(
