@@ -1,5 +1,7 @@
 """Weighted sums over groups of time steps, from which every time mean is made."""
 
+import functools
+
 import dask.array
 import numpy as np
 from numpy.typing import NDArray
@@ -29,9 +31,8 @@ def group_sums(maps: Floats, groups: NDArray[np.integer], weights: Floats, size:
         edges = np.cumsum((0, *maps.chunks[0]))
         shape = (size, 2, *maps.shape[1:])
         parts = dask.array.map_blocks(
-            _chunk_sums,
+            functools.partial(_chunk_sums, labels=(edges, groups, weights, size)),
             maps,
-            labels=(edges, groups, weights, size),
             new_axis=(1, 2),
             chunks=(1, *shape),
             meta=np.empty((0,) * 5),

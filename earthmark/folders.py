@@ -50,7 +50,7 @@ class Folder:
         fs, path = locate(self / name)
         return fs.cat_file(path)
 
-    def write(self, name: str, *parts: bytes | str) -> None:
+    def write(self, name: str, *parts: bytes | memoryview | str) -> None:
         fs, path = locate(self / name)
         with fs.open(path, "wb") as file:
             for part in parts:

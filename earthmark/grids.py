@@ -1,7 +1,9 @@
 """Latitude-longitude grids, and conservative regridding between them."""
 
+import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,6 +75,10 @@ class Grid:
     def _values(self) -> Floats:
         return np.concatenate([self.lat, self.lon, self.lat_bounds, self.lon_bounds], axis=None)
 
+    def __getstate__(self) -> dict[str, Floats]:
+        """Without what is cached, which Dask would send with every task."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def take_rows(self, rows: NDArray[np.bool_]) -> "Grid":
         return Grid(self.lat[rows], self.lon, self.lat_bounds[rows], self.lon_bounds)
 
@@ -131,10 +137,15 @@ def _weights(source: Grid, target: Grid) -> tuple[sparse.csr_array, sparse.csr_a
 
 
 def _apply(rows: sparse.csr_array, columns: sparse.csr_array, maps: Floats) -> Floats:
-    rows, columns = rows.astype(maps.dtype), columns.astype(maps.dtype)
+    """A x Bᵀ for each map, a few at a time: as many as stay in the processor's cache."""
+    count = min(len(maps), max(1, 2**19 // math.prod(maps.shape[1:])))
+    stacked = sparse.kron(sparse.eye_array(count), rows, "csr").astype(maps.dtype)
+    columns = columns.astype(maps.dtype)
     result = np.empty((len(maps), rows.shape[0], columns.shape[0]), maps.dtype)
-    for source, target in zip(maps, result, strict=True):  # one map at a time stays in cache
-        target[:] = (columns @ (rows @ source).T).T
+    for start in range(0, len(maps), count):
+        few = slice(min(start, len(maps) - count), start + count)  # the last overlaps, to be full
+        regridded = columns @ (stacked @ maps[few].reshape(-1, maps.shape[-1])).T
+        result[few].reshape(regridded.T.shape)[:] = regridded.T
     return result
 
 
@@ -158,17 +169,28 @@ def regrid_values(values: Floats, source: Grid, target: Grid) -> Floats:
     return totals.reshape(*values.shape[:-2], *target.shape)
 
 
+def transform_maps(field: xr.DataArray, function: Callable[[Floats], Floats], coords: xr.Coordinates) -> xr.DataArray:
+    """Replace the axes `lat` and `lon` by those of `coords`, lazily if the field is lazy.
+
+    This is `apply_ufunc` with one task for each chunk, where that would make four.
+    """
+    field = field.transpose(..., "lat", "lon")
+    data, shape = field.data, tuple(coords.sizes.values())
+    if field.chunks:
+        # A vector keeps a last axis of length 1 at first, since dropping one makes Dask copy.
+        data = data.rechunk({-2: -1, -1: -1}).map_blocks(
+            function if shape[1:] else lambda maps: function(maps)[..., None],
+            chunks=(*data.chunks[:-2], *(*shape, 1)[:2]),
+            meta=np.empty((0,) * field.ndim, field.dtype),
+        )
+        data = data if shape[1:] else data[..., 0]
+    else:
+        data = function(data)
+    others = field.coords.to_dataset().drop_dims(["lat", "lon"]).coords
+    result = xr.DataArray(data, others, (*field.dims[:-2], *coords.sizes), field.name, field.attrs)
+    return result.assign_coords(coords)
+
+
 def regrid(field: xr.DataArray, target: Grid = COMMON_GRID) -> xr.DataArray:
-    """`regrid_values` for a field, lazily if the field is lazy."""
-    regridded = xr.apply_ufunc(
-        functools.partial(regrid_values, source=Grid.of(field), target=target),
-        field,
-        input_core_dims=[["lat", "lon"]],
-        output_core_dims=[["lat", "lon"]],
-        exclude_dims={"lat", "lon"},
-        keep_attrs=True,
-        dask="parallelized",
-        output_dtypes=[field.dtype],
-        dask_gufunc_kwargs={"output_sizes": dict(zip(("lat", "lon"), target.shape, strict=True))},
-    )
-    return regridded.assign_coords(target.coords)
+    """`regrid_values` for a field."""
+    return transform_maps(field, functools.partial(regrid_values, source=Grid.of(field), target=target), target.coords)

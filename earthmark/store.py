@@ -29,10 +29,9 @@ from earthmark.grids import Floats
 
 FORMAT = 1
 MARKER = "earthmark-store.json"
-# Of maps in one Dask task: enough to hide the scheduler's overhead, and under the 32 MiB above
-# which glibc maps fresh pages for every array.
-TASK_BYTES = 31 * 2**20
+TASK_BYTES = 120 * 2**20  # of maps in one Dask task: enough to hide the scheduler's overhead
 _BLOSC = numcodecs.Blosc("lz4", clevel=1, shuffle=numcodecs.Blosc.SHUFFLE, blocksize=2**18)
+_UNCOMPRESSED = numcodecs.Blosc("lz4", clevel=0)  # which any Blosc decoder reads
 _CRC32C_RESIDUE = 0x48674BC7  # the checksum of any bytes that are followed by their checksum
 
 
@@ -66,9 +65,9 @@ class Store(Folder):
         return self.read_json(f"{key}.json")
 
     def finish(self, key: str, **notes: Any) -> None:
-        self.write(f"{key}.json", json.dumps(notes))
+        self.write(f"{key}.json", json.dumps(notes, default=lambda numbers: numbers.tolist()))
 
-    def put(self, key: str, content: bytes, **notes: Any) -> None:
+    def put(self, key: str, content: bytes | memoryview, **notes: Any) -> None:
         self.write(f"{key}.bin", content)
         self.finish(key, crc32=zlib.crc32(content), **notes)
 
@@ -81,12 +80,13 @@ class Store(Folder):
 
     def save(self, key: str, dataset: xr.Dataset, **notes: Any) -> None:
         """Keep a small dataset, as one NetCDF 3 file: in a bucket that is one request."""
-        self.put(key, bytes(dataset.to_netcdf(engine="scipy")), **notes)
+        plain = {name: {"_FillValue": None} for name in dataset.variables}
+        self.put(key, dataset.to_netcdf(engine="scipy", encoding=plain), **notes)
 
     def load(self, key: str) -> xr.Dataset:
         cftime = xr.coders.CFDatetimeCoder(use_cftime=True)
         loaded = xr.load_dataset(
-            self.get(key), engine="scipy", decode_times=cftime, decode_timedelta=False
+            self.get(key), engine="scipy", mask_and_scale=False, decode_times=cftime, decode_timedelta=False
         )
         return loaded.drop_encoding()
 
@@ -108,14 +108,19 @@ class Store(Folder):
         )
         return StoredMaps(self, key, name, shape, chunk_steps)
 
+    def write_axis(self, key: str, name: str, axis: xr.Variable) -> None:
+        """Put a small array beside the maps."""
+        group = self.group(key, name)
+        zarr.create_array(group, data=axis.values, dimension_names=list(map(str, axis.dims)), attributes=axis.attrs, fill_value=np.nan, overwrite=True)
+
     def open_maps(self, key: str, name: str = "maps") -> "StoredMaps":
         with self._reading(key):
             described = json.loads(self.read(f"{key}.zarr/{name}/zarr.json"))
         chunk_shape = described["chunk_grid"]["configuration"]["chunk_shape"]
         return StoredMaps(self, key, name, tuple(described["shape"]), chunk_shape[0])
 
-    def group(self, key: str) -> FsspecStore | LocalStore:
-        url = self / f"{key}.zarr"
+    def group(self, key: str, member: str = "") -> FsspecStore | LocalStore:
+        url = self / f"{key}.zarr/{member}".rstrip("/")
         return FsspecStore.from_url(url) if is_remote(url) else LocalStore(url)
 
     @contextmanager
@@ -155,7 +160,9 @@ class StoredMaps:
             chunk = np.ascontiguousarray(maps[offset : offset + self.chunk_steps], self.dtype)
             if short := self.chunk_steps - len(chunk):
                 chunk = np.pad(chunk, ((0, short), (0, 0), (0, 0)), constant_values=np.nan)
-            encoded = _BLOSC.encode(chunk)
+            # Noise, such as daily rain, shrinks too little to be worth compressing.
+            shrinks = len(_BLOSC.encode(chunk[0])) < 0.8 * chunk[0].nbytes
+            encoded = (_BLOSC if shrinks else _UNCOMPRESSED).encode(chunk)
             self.store.write(self._path(start + offset), encoded, google_crc32c.value(encoded).to_bytes(4, "little"))
 
     def __getitem__(self, selection: slice | tuple[slice, ...]) -> Floats:

@@ -143,6 +143,7 @@ class Study(Settings, frozen=True):
     name: str = "study"
     store: str | None = None
     period: Period | None = None
+    benchmarks: str | None = None
     synthetic: bool = False
     datasets: Annotated[dict[str, Dataset], Field(min_length=1)]
     diagnostics: Annotated[dict[str, Any], BeforeValidator(_by_name)] | None = None
@@ -170,8 +171,8 @@ class Study(Settings, frozen=True):
             name: dataset.model_copy(update={"path": tuple(map(anchor, dataset.path))})
             for name, dataset in self.datasets.items()
         }
-        store = self.store and anchor(self.store)
-        return self.model_copy(update={"datasets": datasets, "store": store})
+        store, benchmarks = (path and anchor(path) for path in (self.store, self.benchmarks))
+        return self.model_copy(update={"datasets": datasets, "store": store, "benchmarks": benchmarks})
 
 
 class _Loader(yaml.BaseLoader):

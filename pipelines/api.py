@@ -41,6 +41,7 @@ def evaluate(
     against: Datasets,
     *,
     period: str | tuple[int, int] | None = None,
+    benchmarks: Path | None = None,
     only: str | Sequence[str] = (),
     out: Path | None = None,
     store: Path | None = None,
@@ -51,7 +52,8 @@ def evaluate(
 
     Each side is a path, `NAME=PATH` or an xarray object, a list of those, or a mapping from names
     to them. In a mapping, a value may also hold the settings of a dataset in a study:
-    `{"Mine": {"path": "run/", "units": {"pr": "mm/day"}}}`. The rest is as for `run`.
+    `{"Mine": {"path": "run/", "units": {"pr": "mm/day"}}}`. `benchmarks` is a folder of PMP's
+    published results, to rank the models among. The rest is as for `run`.
     """
     entries: Entries = {}
     name = "-vs-".join(
@@ -61,7 +63,7 @@ def evaluate(
     kept = choose_store(store, out)
     spill(entries, kept)
     settings = {"name": name, "period": period, "datasets": entries, "store": store and kept.url}
-    study = Study.parse(settings, "")
+    study = Study.parse(settings | {"benchmarks": benchmarks and absolute(benchmarks)}, "")
     planned = make_plan(study, _names(only))
     folder = claim_folder(out, "study")
     if not has_scores(folder):  # else the study must go on describing them, should this one fail

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs itself, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -82,6 +84,7 @@ def evaluate(
             metavar="1981-2013", help="The years to score.  [default: all that a pair shares]"
         ),
     ] = None,
+    benchmarks: Annotated[str | None, typer.Option(metavar="PATH", help="PMP's published results, to rank the models among.")] = None,
     only: Only = "",
     out: Out = None,
     store: StoreUrl = None,
@@ -97,7 +100,7 @@ def evaluate(
         earthmark.evaluate(
             models,
             against,
-            period=period,
+            period=period, benchmarks=benchmarks,
             only=only,
             out=out,
             store=store,
@@ -235,6 +238,11 @@ def _refuse_expanded_reference(args: Sequence[str]) -> None:
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command. An error is one message, with no traceback."""
+    if args is None:
+        # Imports and Dask graphs make many objects and little garbage. Searching it out again and
+        # again, and once more on exit, costs a second.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     args = sys.argv[1:] if args is None else list(args)
     try:
         _refuse_expanded_reference(args)

@@ -2,12 +2,14 @@
 
 import functools
 import logging
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import dask
 import distributed
+import numpy as np
 from dask.system import CPU_COUNT
 from distributed import Client, Future
 from distributed.comm import inproc
@@ -88,6 +90,8 @@ class Cluster(ExitStack):
         """
         self.enter_context(dask.config.set(_LOCAL_SETTINGS))
         self.enter_context(threadpool_limits(1, "blas"))
+        # Having once freed this much, glibc keeps smaller buffers instead of mapping new pages.
+        np.empty(31 * 2**20, np.uint8)
         # Dask labels in-process addresses by the route to the internet, and warns if there is none.
         inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
         cluster = distributed.LocalCluster(
@@ -119,12 +123,17 @@ class Cluster(ExitStack):
     def _outcomes(
         self, jobs: Iterable[Job], launch: Callable[[Job], Future], width: Callable[[Job], float]
     ) -> Iterator[tuple[Job, Any]]:
+        waiting: list[Job] = list(jobs)
         running: dict[Future, Job] = {}
         finished = distributed.as_completed(loop=self.client.loop)
-        for job in jobs:
+        while waiting or running:
             threads = max(2, sum(self.client.nthreads().values()))
-            while sum(min(width(one), threads) for one in (job, *running.values())) > threads + 1:
+            room = threads + 1 - sum(min(width(job), threads) for job in running.values())
+            fitting = (n for n, job in enumerate(waiting) if min(width(job), threads) <= room)
+            if room < 1 or (number := next(fitting, None)) is None:
                 yield _outcome(next(finished), running)
+                continue
+            job = waiting.pop(number)
             try:
                 future = launch(job)
             except Exception as error:
@@ -132,8 +141,6 @@ class Cluster(ExitStack):
             else:
                 running[future] = job
                 finished.add(future)
-        for future in finished:
-            yield _outcome(future, running)
 
 
 def _outcome(future: Future, running: dict[Future, Job]) -> tuple[Job, Any]:

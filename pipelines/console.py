@@ -19,7 +19,7 @@ from earthmark.recipes.fields import source_field
 from earthmark.recipes.records import Record
 from earthmark.variables import describe
 
-MAX_ROWS = 16  # of a summary table
+MAX_ROWS = 40  # of all summary tables together
 MAX_NOTES = 8
 
 
@@ -54,10 +54,12 @@ def show_work(work: Sequence[Work]) -> None:
 
 
 def show_results(results: Results) -> None:
-    for title, table in results.summary().items():
-        _table(title, table.head(MAX_ROWS))
-        if len(table) > MAX_ROWS:
-            print(f"  ... and {len(table) - MAX_ROWS} more rows")
+    tables = results.summary()
+    most = max(4, MAX_ROWS // len(tables))
+    for title, table in tables.items():
+        _table(title, table.head(most))
+        if len(table) > most:
+            print(f"  ... and {len(table) - most} more rows")
     print()
     notes = results.run["notes"]
     for note in notes[:MAX_NOTES]:

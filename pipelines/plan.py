@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import pandas as pd
+
 from earthmark.errors import SourceError, StudyError, Unsuitable, unknown
 from earthmark.periods import Years
 from earthmark.pipelines.arrays import Array, find_array
@@ -12,6 +14,7 @@ from earthmark.pipelines.comparisons import Comparison, Side
 from earthmark.pipelines.diagnostics import Diagnostic, Need, diagnostics
 from earthmark.pipelines.fingerprint.cast import Cast, choose_cast
 from earthmark.pipelines.ledger import Ledger
+from earthmark.pipelines.pmp.archive import read_archive
 from earthmark.recipes.catalog import EVERY_MEMBER, Catalog, read_catalog
 from earthmark.study import DiagnosticSettings, Study
 from earthmark.variables import split_level
@@ -29,6 +32,7 @@ class Plan:
     named: list[str] = field(default_factory=list)  # diagnostics that must not come to nothing
     comparisons: list[Comparison] = field(default_factory=list)
     cast: Cast | None = None
+    benchmarks: pd.DataFrame | None = None
     wanted: dict[Array, set[int]] = field(default_factory=lambda: defaultdict(set))  # and its years
 
     def readable(self, role: str) -> list[str]:
@@ -52,7 +56,9 @@ def read_catalogs(study: Study) -> Plan:
 
 def make_plan(study: Study, only: Sequence[str] = ()) -> Plan:
     chosen = _chosen_diagnostics(study, only)
+    benchmarks = read_archive(study.benchmarks) if study.benchmarks else None
     plan = read_catalogs(study)
+    plan.benchmarks = benchmarks
     plan.named = [d.name for d, _ in chosen if only or study.diagnostics is not None]
     for diagnostic, settings in chosen:
         for model in plan.readable("model"):

@@ -1,7 +1,7 @@
 """One pass over each stored array, for all the statistics that anyone wants of it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 

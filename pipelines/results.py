@@ -5,6 +5,7 @@ import io
 import json
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
@@ -12,6 +13,7 @@ from urllib.parse import quote
 
 import pandas as pd
 import xarray as xr
+import zarr
 from dask.base import tokenize
 
 from earthmark.errors import StudyError
@@ -19,6 +21,8 @@ from earthmark.folders import Folder, Path, absolute
 from earthmark.periods import Years
 from earthmark.pipelines.diagnostics import Metric, diagnostics
 from earthmark.pipelines.jackknife import interval
+from earthmark.pipelines.pmp.archive import COLUMNS as ARCHIVE_COLUMNS
+from earthmark.pipelines.pmp.ranks import rank
 from earthmark.recipes.files import RESULTS_MARKER
 
 if TYPE_CHECKING:
@@ -40,7 +44,8 @@ NAMES = [
 COLUMNS = [*NAMES, "value", "low", "high", "units", "start", "end"]
 _TYPES = dict.fromkeys([*NAMES, "units"], "str") | dict.fromkeys(["value", "low", "high"], "float")
 _TYPES |= {"start": "Int64", "end": "Int64"}
-_OURS = ("metrics.csv", "fields.zarr", "report", "run.json", "pmp", "classifiers")
+_OURS = ("metrics.csv", "fields.zarr", "report", "run.json", "pmp", "classifiers", "ranks.csv", "benchmarks.csv")
+_FREE_TEXT = ("dataset", "member", "reference")
 _FORMULA = r"^(?='*[-=+@\t\r])"  # how a cell begins that a spreadsheet would run
 
 
@@ -98,6 +103,19 @@ def claim_folder(out: Path, kind: str) -> Folder:
     return folder
 
 
+def _as_csv(table: pd.DataFrame) -> bytes:
+    names = {name: table[name].str.replace(_FORMULA, "'", regex=True) for name in _FREE_TEXT if name in table and len(table)}
+    return table.assign(**names).to_csv(index=False, float_format="%.9g").encode()
+
+
+def _read_csv(folder: Folder, name: str) -> pd.DataFrame:
+    blank = {column: [""] for column, kind in _TYPES.items() if kind != "str"}
+    types = defaultdict(lambda: "str", _TYPES)
+    table = pd.read_csv(io.BytesIO(folder.read(name)), dtype=types, keep_default_na=False, na_values=blank)
+    names = {name: table[name].str.replace(f"^'{_FORMULA[1:]}", "", regex=True) for name in _FREE_TEXT}
+    return table.assign(**names)
+
+
 def has_scores(folder: Folder) -> bool:
     return folder.has("metrics.csv") and folder.read("metrics.csv").count(b"\n") > 1
 
@@ -113,6 +131,7 @@ class Results:
     fields: xr.DataTree
     run: dict[str, Any]
     folder: str
+    benchmarks: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=ARCHIVE_COLUMNS, dtype="str").astype({"value": float}))
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -125,13 +144,12 @@ class Results:
             )
         if run["format"] > FORMAT:
             raise StudyError(f"{path}: a later earthmark wrote these results. Upgrade earthmark.")
-        blank = {name: [""] for name in ("value", "low", "high", "start", "end")}
-        text = io.BytesIO(folder.read("metrics.csv"))
-        metrics = pd.read_csv(text, dtype=_TYPES, keep_default_na=False, na_values=blank)
-        for name in ("dataset", "member", "reference"):
-            metrics[name] = metrics[name].str.replace(rf"^'{_FORMULA[1:]}", "", regex=True)
+        metrics = _read_csv(folder, "metrics.csv")
         fields = xr.open_datatree(folder / "fields.zarr", engine="zarr", decode_timedelta=False)
-        return cls(metrics, fields, run, folder.url)
+        results = cls(metrics, fields, run, folder.url)
+        if "benchmarks.csv" in run["files"]:
+            results.benchmarks = _read_csv(folder, "benchmarks.csv")
+        return results
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Write the folder. `run.json` goes first and comes last, so a torn one is never read."""
@@ -148,14 +166,12 @@ class Results:
                 warnings.catch_warnings()
             ):  # that consolidated metadata is not yet in Zarr 3's spec
                 warnings.simplefilter("ignore", UserWarning)
-                self.fields.to_zarr(folder / "fields.zarr", mode="w", write_empty_chunks=True)
-        names = {
-            n: self.metrics[n].str.replace(_FORMULA, "'", regex=True)
-            for n in ("dataset", "member", "reference")
-        }
-        folder.write(
-            "metrics.csv", self.metrics.assign(**names).to_csv(index=False, float_format="%.9g")
-        )
+                # Left to xarray, the metadata would be consolidated again after every group.
+                self.fields.to_zarr(folder / "fields.zarr", mode="w", consolidated=False, write_empty_chunks=True)
+                zarr.consolidate_metadata(folder / "fields.zarr")
+        folder.write("metrics.csv", _as_csv(self.metrics))
+        if len(self.benchmarks):
+            files = {**files, "benchmarks.csv": _as_csv(self.benchmarks), "ranks.csv": _as_csv(self.ranks)}
         # Classifiers are costly, so a run that trains none leaves the earlier ones.
         trained = any(name.startswith("classifiers/") for name in files)
         earlier = [name for name in before.get("files", []) if name not in files and ".." not in name]
@@ -180,6 +196,20 @@ class Results:
         place = [name for name in NAMES if name != "member"]
         return rows[(rows.member == MEAN) | (rows.groupby(place).member.transform("nunique") == 1)]
 
+    @functools.cached_property
+    def ranks(self) -> pd.DataFrame:
+        """Each model's place among each archive of `benchmarks`, where 1 is best."""
+        rows = [self.select(name) for name in self.benchmarks.diagnostic.unique()]
+        return rank(pd.concat([self.metrics[:0], *rows]), self.benchmarks)
+
+    def crowd(self, diagnostic: str) -> pd.DataFrame:
+        """The archived runs to draw behind a diagnostic: of our models' experiment, or else amip."""
+        rows = self.benchmarks[self.benchmarks.diagnostic == diagnostic]
+        experiments = [*(about["experiment"] for about in self.run["inputs"].values() if about["role"] == "model"), "amip"]
+        archives = sorted(rows.archive.unique(), reverse=True)  # the latest CMIP first
+        fitting = (name for experiment in experiments for name in archives if name.split()[-1] in experiment.split())
+        return rows[rows.archive == next(fitting, next(iter(archives), None))]
+
     def datasets(self, diagnostic: str) -> list[xr.Dataset]:
         """The groups of `fields` that belong to a diagnostic.
 
@@ -201,7 +231,17 @@ class Results:
                 classifier=parts.str[0], preprocessing=parts.str[1], statistic=parts.str[2]
             )
         tables["Fingerprint"] = rows
-        return {title: _pivot(rows) for title, rows in tables.items() if len(rows)}
+        summary = {title: _pivot(rows) for title, rows in tables.items() if len(rows)}
+        if len(ranks := self._headline_ranks()):
+            summary["Ranks"] = ranks
+        return summary
+
+    def _headline_ranks(self) -> pd.DataFrame:
+        ranks = self.ranks[self.ranks.statistic.isin(["rms_xy", "stdv_pc_ratio_to_obs", "east_west_power_ratio"])]
+        ranks = ranks[~ranks.region.isin(["NHEX", "SHEX", "TROPICS"]) & ~ranks.season.isin(["mam", "jja", "son"])]
+        ranks = ranks.assign(rank=[f"{place} of {count}" for place, count in zip(ranks["rank"], ranks.of, strict=True)])
+        shown = ["dataset", "reference", "variable", "region", "season", "statistic", "rank", "archive", "differences"]
+        return ranks.sort_values("dataset", kind="stable")[shown]
 
     @functools.cached_property
     def figures(self) -> dict[str, Callable[[], "Figure"]]:

@@ -15,6 +15,7 @@ from earthmark.folders import Folder, Path, absolute
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.ingest import fill_store
 from earthmark.pipelines.plan import Plan
+from earthmark.pipelines.pmp.export import pmp_files
 from earthmark.pipelines.results import Findings, Results, has_scores
 from earthmark.pipelines.score import score_all
 from earthmark.store import Store
@@ -59,8 +60,10 @@ def conclude(plan: Plan, findings: Findings, folder: Folder, store: Store, repor
             results.write({})
         reasons = list(plan.ledger.reasons("failed") or plan.ledger.reasons("skipped"))
         raise EarthmarkError("\n  ".join(["nothing could be scored.", *reasons[:10]]))
+    if plan.benchmarks is not None:
+        results.benchmarks = plan.benchmarks.merge(results.metrics[["diagnostic", "variable"]].drop_duplicates())
     folder.remove("report/index.html")  # it must never show other numbers than the folder holds
-    results.write(findings.files)
+    results.write(findings.files | pmp_files(results.metrics))
     if report:
         from earthmark.pipelines.report import write_report
 
@@ -72,6 +75,8 @@ def _account(plan: Plan, store: Store) -> dict[str, Any]:
     settings = plan.study.model_dump(mode="json", exclude_defaults=True)
     for dataset in settings["datasets"].values():
         dataset["path"] = [redact(path) for path in dataset["path"]]
+    if plan.study.benchmarks:
+        settings["benchmarks"] = redact(plan.study.benchmarks)
     return {
         "name": plan.study.name,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -80,6 +85,7 @@ def _account(plan: Plan, store: Store) -> dict[str, Any]:
         "settings": settings | {"store": redact(store.url)},
         "inputs": {
             name: {
+                "role": plan.study.datasets[name].role,
                 "source": catalog.source,
                 "model": catalog.model,
                 "experiment": catalog.experiment,

@@ -1,6 +1,8 @@
 """Scoring: from stored statistics to the rows of `metrics.csv` and the fields behind figures."""
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from distributed import Future
 
 import earthmark
 from earthmark.calendars import Timeline
@@ -57,26 +60,7 @@ def score_all(
     ensembles = [_ensemble(comparison, holdings, ledger) for comparison in comparisons]
     scorings = {s.key: s for e in ensembles for s in (*e.alone, *e.together)}
     missing = {key: scoring for key, scoring in scorings.items() if not store.mark(key)}
-    needed = (r for scoring in missing.values() for side in scoring.reductions for r in side)
-    errors = reduce_all(needed, holdings, cluster, ledger)
-    for scoring in missing.values():
-        for reduction in (r for side in scoring.reductions for r in side if r.key in errors):
-            errors[scoring.key] = errors[reduction.key]
-
-    def launch(scoring: Scoring) -> Any:
-        c = scoring.comparison
-        sides = [
-            [(r.key, years) for r in side]
-            for side, years in zip(scoring.reductions, scoring.span, strict=True)
-        ]
-        return cluster.call(
-            _score, store, scoring.key, c.diagnostic.name, c.variable, c.settings, *sides
-        )
-
-    ready = [scoring for key, scoring in missing.items() if key not in errors]
-    for scoring, outcome in cluster.run("Scoring", ready, launch):
-        if isinstance(outcome, BaseException):
-            errors[scoring.key] = outcome
+    errors = _compute(list(missing.values()), holdings, cluster, ledger)
 
     def result(scoring: Scoring) -> Scores | None:
         try:
@@ -94,6 +78,24 @@ def score_all(
     for ensemble in ensembles:
         _collect(ensemble, result, findings)
     return findings
+
+
+def _compute(scorings: list[Scoring], holdings: Holdings, cluster: Cluster, ledger: Ledger) -> dict[str, BaseException]:
+    """Reduce and score, into the store. Returns the errors, by the key of the scoring."""
+    needed = {s: [reduction for side in s.reductions for reduction in side] for s in scorings}
+    failed = reduce_all(itertools.chain(*needed.values()), holdings, cluster, ledger)
+    errors = {s.key: failed[r.key] for s in scorings for r in needed[s] if r.key in failed}
+
+    def launch(scoring: Scoring) -> Future:
+        c, sides = scoring.comparison, zip(scoring.reductions, scoring.span, strict=True)
+        stored = [[(reduction.key, years) for reduction in side] for side, years in sides]
+        arguments = scoring.key, c.diagnostic.name, c.variable, c.settings, *stored
+        return cluster.call(_score, holdings.store, *arguments)
+
+    for scoring, outcome in cluster.run("Scoring", [s for s in scorings if s.key not in errors], launch):
+        if isinstance(outcome, BaseException):
+            errors[scoring.key] = outcome
+    return errors
 
 
 def _ensemble(comparison: Comparison, holdings: Holdings, ledger: Ledger) -> _Ensemble:
@@ -165,14 +167,10 @@ def _score(
     except Unsuitable as error:
         store.finish(key, skipped=str(error))
     else:
-        if metrics := [_plain(metric) for metric in scores.metrics if math.isfinite(metric.value)]:
+        if metrics := [metric for metric in scores.metrics if math.isfinite(metric.value)]:
             store.save(key, scores.fields, metrics=metrics, notes=scores.notes)
         else:
             store.finish(key, skipped=" ".join(["no score is defined for these data.", *scores.notes]))
-
-
-def _plain(metric: Metric) -> Metric:
-    return metric._replace(value=float(metric.value), replicates=list(map(float, metric.replicates)))
 
 
 def _statistics(store: Store, stored: Stored) -> xr.Dataset:

@@ -24,13 +24,14 @@ def map_rows(function: RowFunction, maps: Any, shapes: Sequence[tuple[int, ...]]
     """
     if not isinstance(maps, dask.array.Array):
         return _on_band(function, [maps], 0)
-    bands = maps.rechunk({1: max(1, BAND_BYTES // (maps.nbytes // maps.shape[1]))})
+    height = max(1, BAND_BYTES // (maps.nbytes // maps.shape[1]))
     # Left unoptimised, the graph keeps the reads that it shares with other statistics.
-    pieces, lazy, first = bands.to_delayed(optimize_graph=False)[..., 0], [], 0
-    for band, rows in zip(pieces.T, bands.chunks[1], strict=True):
-        results = dask.delayed(functools.partial(_on_band, function))(list(band), first)
+    chunks, lazy = maps.rechunk({1: -1, 2: -1}).to_delayed(optimize_graph=False).ravel(), []
+    for first in range(0, maps.shape[1], height):
+        rows = min(height, maps.shape[1] - first)
+        band = [chunk[:, first : first + rows] for chunk in chunks]
+        results = dask.delayed(functools.partial(_on_band, function))(band, first)
         lazy.append([dask.array.from_delayed(results[n], (rows, *shape), dtype) for n, shape in enumerate(shapes)])
-        first += rows
     return [dask.array.concatenate(arrays) for arrays in zip(*lazy, strict=True)]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from earthmark.averages import group_sums, ratio
-from earthmark.grids import Floats, Grid, regrid
+from earthmark.grids import Floats, Grid, regrid, transform_maps
 from earthmark.pipelines.measures import area_mean
 from earthmark.variables import reported_units
 
@@ -94,25 +94,10 @@ class MonthlyMaps(Statistic):
         return xr.Dataset({"maps": in_reported_units(regrid(field), field.name)})
 
 
-def reduce_maps(field: xr.DataArray, function: Callable[[Floats], Floats], **axis: Any) -> xr.DataArray:
-    """Turn each map into a vector, along the one new axis that is named with its coordinate."""
-    ((dim, labels),) = axis.items()
-    reduced = xr.apply_ufunc(
-        function,
-        field,
-        input_core_dims=[["lat", "lon"]],
-        output_core_dims=[[dim]],
-        exclude_dims={"lat", "lon"},
-        dask="parallelized",
-        output_dtypes=[float],
-        dask_gufunc_kwargs={"output_sizes": {dim: len(labels)}},
-    )
-    return reduced.assign_coords(axis)
-
-
 def regional_means(field: xr.DataArray, weights: Mapping[str, Floats]) -> xr.DataArray:
     """The weighted mean of each map over each region, which is missing if it has no weight."""
     stacked = np.stack(list(weights.values()))
     rows, columns = (indices[None] for indices in np.nonzero(stacked.any(0)))
     inside = stacked[:, rows, columns]
-    return reduce_maps(field, lambda maps: area_mean(maps[..., rows, columns], inside), region=list(weights))
+    regions = xr.Coordinates({"region": list(weights)})
+    return transform_maps(field, lambda maps: area_mean(maps[..., rows, columns], inside), regions)

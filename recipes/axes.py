@@ -131,7 +131,7 @@ def find_levels(field: xr.DataArray) -> tuple[str | None, Floats, tuple[str, ...
             continue
         dim = str(axis.dims[0]) if axis.ndim else None
         if re.fullmatch(r"(?i)[hk]?pa|(hecto)?pascals?|(m|milli)?bars?|mb", units):
-            scale, _ = conversion(units, "hPa") or (np.nan, 0)
+            scale = 0.01 if units == "Pa" else (conversion(units, "hPa") or (np.nan, 0))[0]
             hpa = np.atleast_1d(axis.values) * scale
             if not ((hpa > 0) & (hpa <= 1100)).all():
                 raise SourceError(

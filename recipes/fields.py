@@ -29,7 +29,13 @@ def _field(
     field = field.assign_coords(grid.coords)
     if timeline.frequency == "fx":
         return field.isel(time=0)
-    return field.assign_coords(time=timeline.dates(timeline.centres(slots)))
+    return field.assign_coords(_time_axis(timeline, tuple(slots.tolist())))
+
+
+@functools.lru_cache(maxsize=32)
+def _time_axis(timeline: Timeline, slots: tuple[int, ...]) -> xr.Coordinates:
+    """Dates are slow to make, and most arrays of a study share theirs."""
+    return xr.Coordinates({"time": timeline.dates(timeline.centres(np.array(slots)))})
 
 
 def stored_field(store: Store, blocks: Sequence[Block], years: Years) -> xr.DataArray:

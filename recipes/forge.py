@@ -37,13 +37,6 @@ from pangeo_forge_recipes.transforms import OpenWithXarray  # noqa: E402
 Feeds = dict[Part, str]  # the parts of one file, and the key of the block that each one feeds
 
 
-class Slab(NamedTuple):
-    key: str
-    slots: Slots
-    maps: Floats
-    moments: Moments
-
-
 def run_recipe(store: Store, blocks: Sequence[Block]) -> None:
     """Read the files of some blocks once, and write and finish every one of those blocks."""
     by_file: dict[str, Feeds] = defaultdict(dict)
@@ -61,31 +54,30 @@ def run_recipe(store: Store, blocks: Sequence[Block]) -> None:
             | OpenWithXarray(
                 pattern.file_type, xarray_open_kwargs={"engine": AnyFormat, "cache": False}
             )
-            | beam.FlatMap(normalise, feeds=[by_file[url] for url in urls])
-            | beam.ParDo(WriteBlocks(store, blocks))
+            | beam.ParDo(WriteBlocks(store, blocks, [by_file[url] for url in urls]))
         )
 
 
-def normalise(opened: tuple[Index, xr.Dataset], feeds: list[Feeds]) -> Iterator[Slab]:
-    index, dataset = opened
-    (position,) = index.values()
-    keys = feeds[position.value]
-    with dataset:
-        for part, slab, maps in read_slabs(dataset, list(keys)):
-            yield Slab(keys[part], slab.slots, maps, Moments.of(maps, part.piece.layout.plane.grid))
-
-
 class WriteBlocks(beam.DoFn):
-    """The sink. A recipe is one bundle; if it were split, the writers would refuse to finish."""
+    """The sink, which normalises each file as it writes it.
 
-    def __init__(self, store: Store, blocks: Sequence[Block]) -> None:
-        self.store, self.blocks = store, blocks
+    Maps do not pass through Beam, which would pickle them to measure their size. A recipe is one
+    bundle; if it were split, the writers would refuse to finish.
+    """
+
+    def __init__(self, store: Store, blocks: Sequence[Block], feeds: Sequence[Feeds]) -> None:
+        self.store, self.blocks, self.feeds = store, blocks, feeds
 
     def start_bundle(self) -> None:
         self.writers = {block.key: BlockWriter(self.store, block) for block in self.blocks}
 
-    def process(self, element: Slab, *args: Any, **kwargs: Any) -> None:
-        self.writers[element.key].add(element.slots, element.maps, element.moments)
+    def process(self, element: tuple[Index, xr.Dataset], *args: Any, **kwargs: Any) -> None:
+        index, dataset = element
+        (position,) = index.values()
+        keys = self.feeds[position.value]
+        with dataset:
+            for part, slab, maps in read_slabs(dataset, list(keys)):
+                self.writers[keys[part]].add(slab.slots, maps)
 
     def finish_bundle(self) -> None:
         for writer in self.writers.values():

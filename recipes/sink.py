@@ -40,7 +40,8 @@ class BlockWriter:
         self.chunks: dict[int, Floats] = {}
         self.moments = np.full((len(Moments._fields), block.record.slots.size), np.nan)
 
-    def add(self, slots: Slots, maps: Floats, moments: Moments) -> None:
+    def add(self, slots: Slots, maps: Floats) -> None:
+        moments = Moments.of(maps, self.block.record.grid)
         self.moments[:, np.searchsorted(self.block.record.slots, slots)] = moments
         maps = regrid_values(maps, self.block.record.grid, self.block.grid)
         for row, values in zip(self.row[slots - self.first_step].tolist(), maps, strict=True):
@@ -78,7 +79,8 @@ class BlockWriter:
         for start in range(0, self.block.slots.size, self.block.chunk_steps):
             if start // self.block.chunk_steps not in self.rows_due:
                 self.array.write(start, np.full((1, *self.shape), np.nan))
-        _axes(self.block).to_zarr(self.store.group(self.block.key), mode="a", consolidated=False)
+        for name, axis in _axes(self.block).items():
+            self.store.write_axis(self.block.key, name, axis)
         self.store.finish(self.block.key, moments=self.moments.tolist())
 
 
@@ -87,18 +89,15 @@ def variable_attributes(name: str) -> dict[str, str]:
     return {"long_name": variable.long_name, "units": variable.units}
 
 
-def _axes(block: Block) -> xr.Dataset:
+def _axes(block: Block) -> dict[str, xr.Variable]:
     """CF coordinates, so that a block opens in xarray as it is."""
-    bounds, grid = block.timeline.bounds(block.slots), block.grid
-    clock = {"units": EPOCH, "calendar": block.timeline.calendar, "bounds": "time_bnds"}
-    coords = {
-        "time": ("time", bounds.mean(1), clock),
-        "lat": ("lat", grid.lat, {"units": "degrees_north", "bounds": "lat_bnds"}),
-        "lon": ("lon", grid.lon, {"units": "degrees_east", "bounds": "lon_bnds"}),
-        "time_bnds": (("time", "bnds"), bounds),
-        "lat_bnds": (("lat", "bnds"), grid.lat_bounds),
-        "lon_bnds": (("lon", "bnds"), grid.lon_bounds),
-    }
-    return xr.Dataset(
-        coords=coords, attrs={"earthmark_format": FORMAT, "frequency": block.timeline.frequency}
-    )
+    days, grid = block.timeline.bounds(block.slots), block.grid
+    axes = {}
+    for name, centres, bounds, attrs in (
+        ("time", days.mean(1), days, {"units": EPOCH, "calendar": block.timeline.calendar}),
+        ("lat", grid.lat, grid.lat_bounds, {"units": "degrees_north"}),
+        ("lon", grid.lon, grid.lon_bounds, {"units": "degrees_east"}),
+    ):
+        axes[name] = xr.Variable(name, centres, attrs | {"bounds": f"{name}_bnds"})
+        axes[f"{name}_bnds"] = xr.Variable((name, "bnds"), bounds)
+    return axes

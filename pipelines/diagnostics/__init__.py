@@ -71,4 +71,5 @@ def diagnostics() -> dict[str, Diagnostic]:
     modules = (
         importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
     )
-    return {module.DIAGNOSTIC.name: module.DIAGNOSTIC for module in modules}
+    found = [module.DIAGNOSTIC for module in modules]
+    return {d.name: d for d in sorted(found, key=lambda d: d.name != "mean_climate")}  # it leads

@@ -1,5 +1,6 @@
 """The Madden-Julian oscillation: eastward against westward power of rain (Ahn et al. 2017)."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,11 +10,11 @@ from scipy import fft
 
 from earthmark.averages import ratio
 from earthmark.errors import Unsuitable
-from earthmark.grids import COMMON_GRID, Floats, regrid
+from earthmark.grids import COMMON_GRID, Floats, regrid, transform_maps
 from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Metric, Need, Scores
 from earthmark.pipelines.series import fill_gaps
-from earthmark.pipelines.statistics import Statistic, in_reported_units, reduce_maps
+from earthmark.pipelines.statistics import Statistic, in_reported_units
 from earthmark.regions import Box
 
 FIRST_MONTHS = {"ndjfma": 11, "mjjaso": 5}
@@ -36,7 +37,8 @@ class TropicalRain(Statistic):
 
 def tropical_rain(pr: xr.DataArray) -> xr.DataArray:
     belt = COMMON_GRID.take_rows(Box(-10, 10).rows(COMMON_GRID))
-    means = reduce_maps(regrid(pr, belt), lambda rows: _row_mean(rows, belt.areas[:, :1]), lon=belt.lon)
+    row_mean = functools.partial(_row_mean, weights=belt.areas[:, :1])
+    means = transform_maps(regrid(pr, belt), row_mean, xr.Coordinates({"lon": belt.lon}))
     return in_reported_units(means, "pr")
 
 

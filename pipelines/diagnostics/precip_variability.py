@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
@@ -86,12 +86,14 @@ def welch(series: Floats, length: int) -> Floats:
     """
     window = np.sin(np.pi * np.arange(length) / length).astype(series.dtype)[:, None] ** 2
     starts = range(0, len(series) - length + 1, length - length // 2)
-    power = np.zeros((length // 2 + 1, series.shape[1]), series.dtype)
+    squares: Any = 0  # of the real and the imaginary parts, side by side
     for start in starts:
         segment = series[start : start + length]
-        tapered = segment - np.full(length, 1 / length, series.dtype) @ segment
+        tapered = np.subtract(segment, np.full(length, 1 / length, series.dtype) @ segment, order="C")
         tapered *= window
-        power += np.abs(fft.rfft(tapered, axis=0, overwrite_x=True)) ** 2
+        parts = fft.rfft(tapered, axis=0, overwrite_x=True).view(series.dtype)
+        squares += np.square(parts, out=parts)
+    power = squares[:, ::2] + squares[:, 1::2]
     power[1 : (length + 1) // 2] *= 2
     return power / (len(starts) * (length / 2) ** 2)
 

@@ -34,7 +34,7 @@ def write_report(results: Results, folder: Folder) -> None:
     missing = [plate for name, plate in wanted.items() if name not in present]
     for plate in with_progress("Drawing", missing, len(missing)):
         image = io.BytesIO()
-        plate.draw().savefig(image, format="png", dpi=110, pil_kwargs={"compress_level": 3})
+        plate.draw().savefig(image, format="png", pil_kwargs={"compress_level": 2})
         figures.write(plate.file_name, image.getvalue())
     folder.write("index.html", _page(results, list(wanted.values())))
     for name in present - wanted.keys():
@@ -87,7 +87,4 @@ def _combine(several: Sequence[Results]) -> Results:
     }
     return Results(
         pd.concat(tables, ignore_index=True).drop_duplicates(),
-        xr.DataTree.from_dict(fields),
-        run,
-        "",
-    )
+        xr.DataTree.from_dict(fields), run, "", pd.concat([results.benchmarks for results in several]).drop_duplicates())

@@ -1,10 +1,12 @@
 """Kinds of chart that several diagnostics use."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import Normalize
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 SEASONS = ("djf", "mam", "jja", "son")
@@ -17,16 +19,26 @@ _TRIANGLES = (
 _TRIANGLES = np.pad(_TRIANGLES, ((0, 0), (0, 1), (0, 0)))
 
 
-def portrait(values: pd.Series, label: str, norm: Normalize, cmap: str = "RdBu_r") -> Figure:
+def side_by_side(ours: pd.Series, crowd: pd.Series) -> tuple[pd.Series, list[str], int]:
+    """For `portrait`: the values of both, the order of the columns, and how many are the crowd's."""
+    crowd = crowd.rename(lambda name: f"{name} ", level="dataset")  # ours may have the same name
+    theirs = sorted(crowd.index.unique("dataset"), key=str.casefold)
+    values = pd.concat([ours, crowd]) if theirs else ours
+    return values, [*theirs, *ours.index.unique("dataset")], len(theirs)
+
+
+def portrait(
+    values: pd.Series, label: str, norm: Normalize, cmap: str, columns: Sequence[str] = (), divide: int = 0
+) -> Figure:
     """A cell for each row and column, and in it a triangle for each season.
 
-    `values` is indexed by row, column and season, each in the order to draw.
+    `values` is indexed by row, column and season. A line follows the first `divide` columns.
     """
-    rows, columns = (values.index.unique(level) for level in (0, 1))
+    rows, columns = values.index.unique(0), columns or list(values.index.unique(1))
     cells = values.reindex(pd.MultiIndex.from_product([rows, columns, SEASONS]))
     centres = np.stack(np.meshgrid(range(len(columns)), range(len(rows))), -1).reshape(-1, 1, 1, 2)
     # Laid out in inches, so that cells stay square however long the names are.
-    side = min(0.45, 10 / len(columns))
+    side = min(0.45, 11 / len(columns))
     size = min(9, side * 55)
     left, below = (
         0.3 + size * share * max(map(len, names))
@@ -53,8 +65,11 @@ def portrait(values: pd.Series, label: str, norm: Normalize, cmap: str = "RdBu_r
         range(len(columns)), columns, rotation=50, ha="right", rotation_mode="anchor", size=size
     )
     axes.set_yticks(range(len(rows)), rows, size=size)
+    if divide:
+        axes.axvline(divide - 0.5, color="black", linewidth=1.5)
     axes.spines[:].set_visible(False)
-    figure.colorbar(triangles, bar, label=label, extend="both" if norm.vmin else "max")
+    ticks = [0.5, 0.7, 1, 1.4, 2] if isinstance(norm, LogNorm) else None
+    figure.colorbar(triangles, bar, label=label, ticks=ticks, format="{x:.2g}", extend="both" if norm.vmin else "max").minorticks_off()
     key.add_collection(
         PolyCollection(list(_TRIANGLES), facecolors="white", edgecolors="0.3", linewidths=0.6)
     )

@@ -1,99 +1,171 @@
-"""World maps with coastlines, in the Equal Earth projection (Šavrič et al. 2019)."""
+"""Maps with coastlines.
+
+A map is drawn as one image, by looking up the cell under each pixel. That is several times as quick
+as drawing a polygon for each cell.
+"""
 
 import functools
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import contourpy
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.collections import QuadMesh
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.patches import Polygon
 
 from earthmark.grids import Floats, Grid
-from earthmark.regions import land_fraction
+from earthmark.regions import Box, land_fraction
 
+ASPECT = 2.05  # of a world map: width over height
 _Y = np.polynomial.Polynomial([0, 1.340264, 0, -0.081106, 0, 0, 0, 0.000893, 0, 0.003796])
-ASPECT = 2.05  # width over height
+_NO_VALUE = (204, 204, 204, 255)
 
 
-def project(lon: Any, lat: Any) -> tuple[Floats, Floats]:
-    """Degrees, with longitudes from 0 to 360, to the plane. The Pacific is in the middle."""
-    lon, theta = np.broadcast_arrays(lon, np.arcsin(np.sqrt(0.75) * np.sin(np.radians(lat))))
-    return np.radians(lon - 180) * np.cos(theta) / (np.sqrt(0.75) * _Y.deriv()(theta)), _Y(theta)
+class Projection(Protocol):
+    def forward(self, lon: Any, lat: Any) -> tuple[Floats, Floats]: ...
+    def inverse(self, x: Floats, y: Floats) -> tuple[Floats, Floats]: ...
+    @property
+    def box(self) -> Box: ...
+    def __hash__(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class EqualEarth:
+    """Šavrič et al. (2019), with the Pacific in the middle."""
+
+    box: Box = Box()  # noqa: RUF009
+
+    def forward(self, lon: Any, lat: Any) -> tuple[Floats, Floats]:
+        lon, theta = np.broadcast_arrays(lon, np.arcsin(np.sqrt(0.75) * np.sin(np.radians(lat))))
+        return np.radians(lon - 180) * np.cos(theta) / (np.sqrt(0.75) * _Y.deriv()(theta)), _Y(theta)
+
+    def inverse(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+        parallels = np.linspace(-90, 90, 721)
+        lat = np.interp(y, self.forward(0, parallels)[1], parallels)
+        lon = 180 + x / self.forward(181, lat)[0]
+        return np.where(abs(lon - 180) <= 180, lon, np.nan), lat
+
+
+@dataclass(frozen=True)
+class Polar:
+    """Lambert's azimuthal equal-area, about the pole of a box's hemisphere, with the box upright."""
+
+    box: Box
+
+    @property
+    def _north(self) -> int:
+        return 1 if self.box.north > 0 else -1
+
+    def forward(self, lon: Any, lat: Any) -> tuple[Floats, Floats]:
+        radius = 2 * np.sin(np.radians(90 - self._north * lat) / 2)
+        angle = np.radians(lon - (self.box.west + self.box.east) / 2)
+        return radius * np.sin(angle), -self._north * radius * np.cos(angle)
+
+    def inverse(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+        lon = np.degrees(np.arctan2(x, -self._north * y)) + (self.box.west + self.box.east) / 2
+        return lon % 360, self._north * (90 - 2 * np.degrees(np.arcsin(np.minimum(np.hypot(x, y) / 2, 1))))
+
+
+WORLD = EqualEarth()
+
+
+def _inside(box: Box, lon: Floats, lat: Floats) -> np.ndarray:
+    return (lat >= box.south) & (lat <= box.north) & ((lon - box.west) % 360 <= box.east - box.west)
 
 
 @functools.cache
-def coastlines() -> Floats:
+def _shores() -> Floats:
     """Points (lon, lat), with NaN between one shore and the next."""
-    grid = Grid.regular(0.5)
+    grid = Grid.regular(0.75)
     shores: Any = contourpy.contour_generator(grid.lon, grid.lat, land_fraction(grid)).lines(0.5)
-    return np.concatenate(
-        [np.vstack([shore, [np.nan, np.nan]]) for shore in shores if len(shore) > 8]
-    )
+    return np.concatenate([np.vstack([shore, [np.nan, np.nan]]) for shore in shores if len(shore) > 6])
 
 
-def draw_map(
-    axes: Axes, field: xr.DataArray, cmap: str, norm: Normalize, title: str = ""
-) -> QuadMesh:
+@functools.cache
+def _lines(projection: Projection) -> tuple[Floats, Floats]:
+    """The frame of the map, and the coastlines inside it, each as (2, point)."""
+    south, north, west, east = projection.box
+    along, up = np.linspace(west, east, 121), np.linspace(south, north, 61)
+    sides = [(along, south), (east, up), (along[::-1], north), (west, up[::-1])]
+    if isinstance(projection, Polar) and east - west == 360:
+        sides = [(along, min(south, north, key=abs))]
+    frame = np.hstack([projection.forward(*np.broadcast_arrays(*side)) for side in sides])
+    lon, lat = _shores().T
+    return frame, np.where(_inside(projection.box, lon, lat), projection.forward(lon, lat), np.nan)
+
+
+@functools.lru_cache(maxsize=32)
+def _cells_under_pixels(projection: Projection, grid: Grid, width: int) -> np.ndarray:
+    """Flat indices into the grid; one past the last where it has no cell, and two outside the map."""
+    frame, _ = _lines(projection)
+    (left, bottom), (wide, high) = frame.min(1), np.ptp(frame, axis=1)
+    counts = width, round(width * high / wide)
+    x, y = (start + (np.arange(n) + 0.5) / n * size for start, n, size in zip((left, bottom), counts, (wide, high), strict=True))
+    lon, lat = projection.inverse(*np.meshgrid(x, y))
+    row = (np.searchsorted(grid.lat_bounds[:, 0], lat) - 1).clip(0)
+    west = grid.lon_bounds[:, 0]
+    column = (np.searchsorted(west, (lon - west[0]) % 360 + west[0]) - 1).clip(0)
+    # Half a cell is allowed at the poles, which a Gaussian grid's bounds do not reach.
+    slack = np.where(abs(lat) > 85, grid.spacing[0] / 2, 1e-3)
+    in_cell = (lat >= grid.lat_bounds[row, 0] - slack) & (lat <= grid.lat_bounds[row, 1] + slack)
+    in_cell &= (lon - west[column]) % 360 <= np.diff(grid.lon_bounds)[column, 0] + 1e-3
+    size = grid.areas.size
+    return np.where(_inside(projection.box, lon, lat), np.where(in_cell, row * grid.lon.size + column, size), size + 1)
+
+
+def draw_map(axes: Axes, field: xr.DataArray, colours: ScalarMappable, title: str = "", projection: Projection = WORLD) -> None:
     """Each cell in one colour, and grey where there is no value."""
-    grid = Grid.of(field)
-    # Edges in order of longitude, so that a region that straddles 0°E, or a cell that does, is cut.
-    lon = np.unique(np.r_[0, grid.lon_bounds.ravel().round(4) % 360, 360])
-    inside = ((lon[:-1] + lon[1:])[:, None] / 2 - grid.lon_bounds[:, 0]) % 360 < np.diff(
-        grid.lon_bounds
-    ).T
-    values = np.where(
-        inside.any(1), field.transpose("lat", "lon").values[:, inside.argmax(1)], np.nan
-    )
-    lat = np.r_[grid.lat_bounds[:, 0], grid.lat_bounds[-1, 1]]
-    meridian = np.linspace(-90, 90, 61)
-    outline = project(np.r_[np.repeat([0, 360], 61), 0], np.r_[meridian, meridian[::-1], -90])
-    axes.add_artist(Polygon(np.column_stack(outline), facecolor="0.8", zorder=0))
-    mesh = axes.pcolormesh(
-        *project(lon, lat[:, None]), values, cmap=cmap, norm=norm, rasterized=True
-    )
-    axes.plot(*project(*coastlines().T), color="0.1", linewidth=0.4)
-    axes.plot(*outline, color="0.3", linewidth=0.5)
-    axes.set(xlim=(-2.72, 2.72), ylim=(-1.33, 1.33), aspect="equal")
+    values = field.transpose("lat", "lon").values.ravel()
+    palette = np.where(np.isnan(values)[:, None], _NO_VALUE, colours.to_rgba(values, bytes=True))
+    palette = np.vstack([palette, _NO_VALUE, (255, 255, 255, 255)]).astype(np.uint8)
+    pixels = int(np.ceil(axes.get_position().width * axes.figure.bbox.width / 100)) * 120
+    frame, coasts = _lines(projection)
+    extent = frame[0].min(), frame[0].max(), frame[1].min(), frame[1].max()
+    image = palette[_cells_under_pixels(projection, Grid.of(field), pixels)]
+    axes.imshow(image, origin="lower", extent=extent, interpolation="nearest")
+    axes.plot(*coasts, color="0.1", linewidth=0.4, scalex=False, scaley=False)
+    axes.plot(*frame, color="0.3", linewidth=0.6, scalex=False, scaley=False, clip_on=False)
     axes.set_title(title, y=1)  # a fixed height spares measuring the axes
     axes.set_axis_off()
-    return mesh
 
 
-def map_panels(rows: int, columns: int, width: float = 11) -> tuple[Figure, Any]:
-    """Axes for maps, with room for titles and for one row of colour bars. Laid out by hand,
-    because Matplotlib's layout engines draw the whole figure twice."""
+def map_panels(rows: int, columns: int, title: str = "", width: float = 11) -> tuple[Figure, Any]:
+    """Axes for world maps, with room for titles and for one row of colour bars.
+
+    They are laid out by hand, because Matplotlib's layout engines draw the whole figure twice.
+    """
     panel = 0.96 * width / columns / ASPECT
     height = rows * (panel + 0.32) + 1.0
     figure = Figure(figsize=(width, height))
+    figure.suptitle(title, y=1 - 0.08 / height)
     spacing = {"left": 0.01, "right": 0.99, "wspace": 0.03, "hspace": 0.32 / panel}
     spacing |= {"top": 1 - 0.62 / height, "bottom": 0.7 / height}
     return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing)
 
 
-def colour_bar(
-    figure: Figure, mesh: QuadMesh, centre: float, label: str, width: float = 0.26
-) -> None:
+def colour_bar(figure: Figure, colours: ScalarMappable, centre: float, label: str, width: float = 0.26) -> None:
     """Below the maps, at `centre` of the figure's width."""
     inch = 1 / figure.get_figheight()
     axes = figure.add_axes((centre - width / 2, 0.46 * inch, width, 0.12 * inch))
-    figure.colorbar(mesh, axes, orientation="horizontal", label=label, extend="both")
+    figure.colorbar(colours, axes, orientation="horizontal", label=label, extend="both")
 
 
-def spanning(*fields: Any) -> Normalize:
-    """Colour limits that leave out the outer half percent."""
+def _percentiles(fields: Any) -> tuple[float, float]:
     values = np.concatenate([np.ravel(field) for field in fields])
-    return (
-        Normalize(*np.nanpercentile(values, [0.5, 99.5]))
-        if np.isfinite(values).any()
-        else Normalize(0, 1)
-    )
+    low, high = np.nanpercentile(values, [0.5, 99.5]) if np.isfinite(values).any() else (0, 1)
+    return low, high
 
 
-def centred(*fields: Any) -> Normalize:
-    """Colour limits with 0 in the middle."""
-    reach = spanning(*(np.abs(field) for field in fields)).vmax or 1
-    return Normalize(-reach, reach)
+def spanning(cmap: str, *fields: Any) -> ScalarMappable:
+    """Colours whose limits leave out the outer half percent."""
+    low, high = _percentiles(fields)
+    return ScalarMappable(Normalize(low, high) if high > low else Normalize(low - 1, low + 1), cmap)
+
+
+def centred(cmap: str, *fields: Any) -> ScalarMappable:
+    """Colours with 0 in the middle."""
+    reach = _percentiles(map(np.abs, fields))[1] or 1
+    return ScalarMappable(Normalize(-reach, reach), cmap)

@@ -68,8 +68,7 @@ def probability_boxes(fields: xr.Dataset, title: str) -> Figure:
 
 def coefficient_map(fields: xr.Dataset, title: str) -> Figure:
     figure, panels = map_panels(1, 1, width=6.5)
-    mesh = draw_map(
-        panels[0, 0], -fields.coefficients, "RdBu_r", centred(fields.coefficients), title
-    )
-    colour_bar(figure, mesh, 0.5, "log-odds of “model” per K", width=0.7)
+    colours = centred("RdBu_r", fields.coefficients)
+    draw_map(panels[0, 0], -fields.coefficients, colours, title)
+    colour_bar(figure, colours, 0.5, "log-odds of “model” per K", width=0.7)
     return figure

@@ -1,0 +1,1 @@
+"""PMP's JSON files: reading its published results, and writing ours in its layout."""
