@@ -6,13 +6,17 @@ READY := .venv/.ready
 export GCSFS_NO_TELEMETRY := 1
 export NO_GCE_CHECK := true
 
-.PHONY: pipeline test lint format
+.PHONY: pipeline test bench lint format
 
 pipeline: build/sample/study.yaml
 	$(BIN)/earthmark run studies/sample.yaml --out build/results
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# `make bench PMP=PREFIX` times PMP too, from the environment at PREFIX. That takes 20 minutes.
+bench: $(READY)
+	$(BIN)/python benchmarks/diagnostics.py $(if $(PMP),--pmp "$(PMP)")
 
 # mypy does not follow setuptools' package-dir, so it is shown the package as it installs.
 lint: $(READY)

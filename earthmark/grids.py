@@ -169,7 +169,9 @@ def regrid_values(values: Floats, source: Grid, target: Grid) -> Floats:
     return totals.reshape(*values.shape[:-2], *target.shape)
 
 
-def transform_maps(field: xr.DataArray, function: Callable[[Floats], Floats], coords: xr.Coordinates) -> xr.DataArray:
+def transform_maps(
+    field: xr.DataArray, function: Callable[[Floats], Floats], coords: xr.Coordinates
+) -> xr.DataArray:
     """Replace the axes `lat` and `lon` by those of `coords`, lazily if the field is lazy.
 
     This is `apply_ufunc` with one task for each chunk, where that would make four.
@@ -193,4 +195,6 @@ def transform_maps(field: xr.DataArray, function: Callable[[Floats], Floats], co
 
 def regrid(field: xr.DataArray, target: Grid = COMMON_GRID) -> xr.DataArray:
     """`regrid_values` for a field."""
-    return transform_maps(field, functools.partial(regrid_values, source=Grid.of(field), target=target), target.coords)
+    return transform_maps(
+        field, functools.partial(regrid_values, source=Grid.of(field), target=target), target.coords
+    )

@@ -18,10 +18,8 @@ import numcodecs
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.abc.store import ByteRequest
 from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.core.buffer import Buffer, BufferPrototype
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
+from zarr.storage import FsspecStore, LocalStore
 
 from earthmark.errors import DamagedStore, StudyError
 from earthmark.folders import Folder, is_remote
@@ -86,12 +84,21 @@ class Store(Folder):
     def load(self, key: str) -> xr.Dataset:
         cftime = xr.coders.CFDatetimeCoder(use_cftime=True)
         loaded = xr.load_dataset(
-            self.get(key), engine="scipy", mask_and_scale=False, decode_times=cftime, decode_timedelta=False
+            self.get(key),
+            engine="scipy",
+            mask_and_scale=False,
+            decode_times=cftime,
+            decode_timedelta=False,
         )
         return loaded.drop_encoding()
 
     def create_maps(
-        self, key: str, shape: tuple[int, ...], chunk_steps: int, name: str = "maps", attributes: dict[str, Any] | None = None
+        self,
+        key: str,
+        shape: tuple[int, ...],
+        chunk_steps: int,
+        name: str = "maps",
+        attributes: dict[str, Any] | None = None,
     ) -> "StoredMaps":
         """An empty float32 array (time, lat, lon), in a new group. Write it all, then `finish`."""
         zarr.create_array(
@@ -101,7 +108,10 @@ class Store(Folder):
             chunks=(chunk_steps, *shape[1:]),
             dtype="<f4",
             fill_value=np.nan,
-            compressors=[BloscCodec(cname="lz4", clevel=1, shuffle="shuffle", blocksize=_BLOSC.blocksize), Crc32cCodec()],
+            compressors=[
+                BloscCodec(cname="lz4", clevel=1, shuffle="shuffle", blocksize=_BLOSC.blocksize),
+                Crc32cCodec(),
+            ],
             dimension_names=("time", "lat", "lon"),
             attributes=attributes,
             overwrite=True,
@@ -111,7 +121,14 @@ class Store(Folder):
     def write_axis(self, key: str, name: str, axis: xr.Variable) -> None:
         """Put a small array beside the maps."""
         group = self.group(key, name)
-        zarr.create_array(group, data=axis.values, dimension_names=list(map(str, axis.dims)), attributes=axis.attrs, fill_value=np.nan, overwrite=True)
+        zarr.create_array(
+            group,
+            data=axis.values,
+            dimension_names=list(map(str, axis.dims)),
+            attributes=axis.attrs,
+            fill_value=np.nan,
+            overwrite=True,
+        )
 
     def open_maps(self, key: str, name: str = "maps") -> "StoredMaps":
         with self._reading(key):
@@ -163,7 +180,11 @@ class StoredMaps:
             # Noise, such as daily rain, shrinks too little to be worth compressing.
             shrinks = len(_BLOSC.encode(chunk[0])) < 0.8 * chunk[0].nbytes
             encoded = (_BLOSC if shrinks else _UNCOMPRESSED).encode(chunk)
-            self.store.write(self._path(start + offset), encoded, google_crc32c.value(encoded).to_bytes(4, "little"))
+            self.store.write(
+                self._path(start + offset),
+                encoded,
+                google_crc32c.value(encoded).to_bytes(4, "little"),
+            )
 
     def __getitem__(self, selection: slice | tuple[slice, ...]) -> Floats:
         steps, *rest = selection if isinstance(selection, tuple) else (selection,)

@@ -172,7 +172,9 @@ class Study(Settings, frozen=True):
             for name, dataset in self.datasets.items()
         }
         store, benchmarks = (path and anchor(path) for path in (self.store, self.benchmarks))
-        return self.model_copy(update={"datasets": datasets, "store": store, "benchmarks": benchmarks})
+        return self.model_copy(
+            update={"datasets": datasets, "store": store, "benchmarks": benchmarks}
+        )
 
 
 class _Loader(yaml.BaseLoader):

@@ -121,9 +121,18 @@ def _copy_to_store(data: xr.Dataset | xr.DataArray, store: Store) -> str:
 
 
 def _content_token(data: xr.Dataset) -> str:
-    """A digest of the values. Dask's name for a lazy array stays the same when its store changes."""
-    maps = {name: v.chunk("auto") if v.chunks is None else v for name, v in data.variables.items() if v.ndim > 1 and v.dtype.kind in "fiu"}
-    digests = [[dask.delayed(tokenize)(block) for block in v.data.to_delayed().flat] for v in maps.values()]
+    """A digest of the values.
+
+    Dask's name for a lazy array stays the same when its store changes.
+    """
+    maps = {
+        name: v.chunk("auto") if v.chunks is None else v
+        for name, v in data.variables.items()
+        if v.ndim > 1 and v.dtype.kind in "fiu"
+    }
+    digests = [
+        [dask.delayed(tokenize)(block) for block in v.data.to_delayed().flat] for v in maps.values()
+    ]
     described = [(name, v.dims, v.shape, v.attrs) for name, v in maps.items()]
     return tokenize(data.drop_vars(maps).compute(), described, dask.compute(digests))
 

@@ -84,7 +84,10 @@ def evaluate(
             metavar="1981-2013", help="The years to score.  [default: all that a pair shares]"
         ),
     ] = None,
-    benchmarks: Annotated[str | None, typer.Option(metavar="PATH", help="PMP's published results, to rank the models among.")] = None,
+    benchmarks: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="PMP's published results, to rank the models among."),
+    ] = None,
     only: Only = "",
     out: Out = None,
     store: StoreUrl = None,
@@ -100,7 +103,8 @@ def evaluate(
         earthmark.evaluate(
             models,
             against,
-            period=period, benchmarks=benchmarks,
+            period=period,
+            benchmarks=benchmarks,
             only=only,
             out=out,
             store=store,

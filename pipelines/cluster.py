@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -111,7 +110,11 @@ class Cluster(ExitStack):
         return self.client.submit(functools.partial(function, *args), pure=False)
 
     def run(
-        self, title: str, jobs: Collection[Job], launch: Callable[[Job], Future], width: Callable[[Job], float] = lambda _: 1
+        self,
+        title: str,
+        jobs: Collection[Job],
+        launch: Callable[[Job], Future],
+        width: Callable[[Job], float] = lambda _: 1,
     ) -> Iterator[tuple[Job, Any]]:
         """Yield each job with its result, or with the exception that ended it.
 

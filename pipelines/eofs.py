@@ -39,8 +39,11 @@ def regression_map(maps: Floats, series: Floats) -> Floats:
     return np.tensordot(weights, maps, 1)
 
 
-def resampled_spreads(reference: Floats, model: Floats, number: int, kept: list[np.ndarray]) -> Floats:
-    """std(p) of the model and of the reference in each replicate of the jackknife, as (2, replicate).
+def resampled_spreads(
+    reference: Floats, model: Floats, number: int, kept: list[np.ndarray]
+) -> Floats:
+    """std(p) of the model and of the reference in each replicate of the jackknife, as (2,
+    replicate).
 
     The reference's pattern is found again each time, among its leading EOFs. `reference` and
     `model` are the projections on those, as (time, mode).
@@ -48,5 +51,8 @@ def resampled_spreads(reference: Floats, model: Floats, number: int, kept: list[
     spreads = np.empty((2, len(kept[0])))
     for replicate, (keep_model, keep_reference) in enumerate(zip(*kept, strict=True)):
         variances, vectors = np.linalg.eigh(np.atleast_2d(np.cov(reference[keep_reference].T)))
-        spreads[:, replicate] = (model[keep_model] @ vectors[:, -number]).std(ddof=1), np.sqrt(variances[-number])
+        spreads[:, replicate] = (
+            (model[keep_model] @ vectors[:, -number]).std(ddof=1),
+            np.sqrt(variances[-number]),
+        )
     return spreads

@@ -55,7 +55,9 @@ class Holdings:
     def identity(self, array: Array, years: Years) -> tuple[list[str], Slots]:
         """All that decides the values of `field`, for making keys."""
         gaps = self.gaps(array, years)
-        inside = (b for b in self.blocks[array] if not years or common(years, range(b.first, b.last + 1)))
+        inside = (
+            b for b in self.blocks[array] if not years or common(years, range(b.first, b.last + 1))
+        )
         return [block.key for block in inside], gaps
 
     def field(self, array: Array, years: Years) -> xr.DataArray:
@@ -106,7 +108,9 @@ def fill_store(
             slots = np.concatenate([block.record.slots for block in blocks])
             check_values = study.datasets[array.dataset].check_values
             try:
-                verdicts[array] = _judge(array.record, slots, Moments(*np.hstack(noted)), check_values)
+                verdicts[array] = _judge(
+                    array.record, slots, Moments(*np.hstack(noted)), check_values
+                )
             except SourceError as error:
                 holdings.failures[array] = str(error)
                 ledger.stopped("screen", str(array), error)
@@ -150,7 +154,10 @@ def _judge(record: Record, slots: Slots, moments: Moments, check_values: bool) -
     if check_values and slots[0] > first and is_lost(record, moments):
         began = Moments.of(read_steps(record, first, first + 1), record.grid)
         if not is_lost(record, began):
-            note = f"values have gone missing or left the physical range by {record.timeline.label(slots[0])}"
+            note = (
+                "values have gone missing or left the physical range by "
+                f"{record.timeline.label(slots[0])}"
+            )
             return Verdict(slots[:0], slots[0], [note])
     return screen(record, slots, moments, check_values)
 

@@ -111,8 +111,13 @@ def _comparisons(
     pairs = [
         (variable, reference)
         for reference in references
-        for variable in _shared_variables(plan.catalogs[model], plan.catalogs[reference], diagnostic)
-        if all(_admits(names, variable) for names in (diagnostic.variables, settings.scored_variables()))
+        for variable in _shared_variables(
+            plan.catalogs[model], plan.catalogs[reference], diagnostic
+        )
+        if all(
+            _admits(names, variable)
+            for names in (diagnostic.variables, settings.scored_variables())
+        )
     ]
     if references and not pairs:
         sought = " or ".join(settings.scored_variables() or diagnostic.variables) or "a variable"
@@ -158,11 +163,17 @@ def _shared_variables(model: Catalog, reference: Catalog, diagnostic: Diagnostic
 
 
 def _sides(
-    plan: Plan, dataset: str, variables: tuple[str, ...], needs: Sequence[Need], period: Years | None
+    plan: Plan,
+    dataset: str,
+    variables: tuple[str, ...],
+    needs: Sequence[Need],
+    period: Years | None,
 ) -> tuple[Side, ...]:
     """The members of a dataset that can meet every need, for the first of `variables` they have."""
     catalog = plan.catalogs[dataset]
-    if not set(variables).intersection(catalog.variables) and (reason := catalog.lacks(variables[0])):
+    if not set(variables).intersection(catalog.variables) and (
+        reason := catalog.lacks(variables[0])
+    ):
         raise reason
     land = None
     if any(need.statistic.uses_land for need in needs):

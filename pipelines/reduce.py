@@ -1,7 +1,7 @@
 """One pass over each stored array, for all the statistics that anyone wants of it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -91,7 +91,9 @@ def reduce_all(
         )
 
     def width(together: list[Reduction]) -> float:
-        return max(1, sum(block.source_bytes for block in holdings.blocks[together[0].array]) / 2**28)
+        return max(
+            1, sum(block.source_bytes for block in holdings.blocks[together[0].array]) / 2**28
+        )
 
     errors = {}
     jobs = sorted(by_array.values(), key=width, reverse=True)

@@ -44,7 +44,16 @@ NAMES = [
 COLUMNS = [*NAMES, "value", "low", "high", "units", "start", "end"]
 _TYPES = dict.fromkeys([*NAMES, "units"], "str") | dict.fromkeys(["value", "low", "high"], "float")
 _TYPES |= {"start": "Int64", "end": "Int64"}
-_OURS = ("metrics.csv", "fields.zarr", "report", "run.json", "pmp", "classifiers", "ranks.csv", "benchmarks.csv")
+_OURS = (
+    "metrics.csv",
+    "fields.zarr",
+    "report",
+    "run.json",
+    "pmp",
+    "classifiers",
+    "ranks.csv",
+    "benchmarks.csv",
+)
 _FREE_TEXT = ("dataset", "member", "reference")
 _FORMULA = r"^(?='*[-=+@\t\r])"  # how a cell begins that a spreadsheet would run
 
@@ -62,7 +71,9 @@ class Findings:
         for m in metrics:
             low, high = interval(m.value, m.replicates, m.positive)
             place = {"region": m.region, "season": m.season, "statistic": m.statistic}
-            self.rows.append(shared | place | {"value": m.value, "low": low, "high": high, "units": m.units})
+            self.rows.append(
+                shared | place | {"value": m.value, "low": low, "high": high, "units": m.units}
+            )
 
     def add_fields(self, path: Sequence[str], fields: xr.Dataset) -> None:
         self.fields["/".join(map(path_safe, path))] = fields
@@ -104,15 +115,23 @@ def claim_folder(out: Path, kind: str) -> Folder:
 
 
 def _as_csv(table: pd.DataFrame) -> bytes:
-    names = {name: table[name].str.replace(_FORMULA, "'", regex=True) for name in _FREE_TEXT if name in table and len(table)}
+    names = {
+        name: table[name].str.replace(_FORMULA, "'", regex=True)
+        for name in _FREE_TEXT
+        if name in table and len(table)
+    }
     return table.assign(**names).to_csv(index=False, float_format="%.9g").encode()
 
 
 def _read_csv(folder: Folder, name: str) -> pd.DataFrame:
     blank = {column: [""] for column, kind in _TYPES.items() if kind != "str"}
     types = defaultdict(lambda: "str", _TYPES)
-    table = pd.read_csv(io.BytesIO(folder.read(name)), dtype=types, keep_default_na=False, na_values=blank)
-    names = {name: table[name].str.replace(f"^'{_FORMULA[1:]}", "", regex=True) for name in _FREE_TEXT}
+    table = pd.read_csv(
+        io.BytesIO(folder.read(name)), dtype=types, keep_default_na=False, na_values=blank
+    )
+    names = {
+        name: table[name].str.replace(f"^'{_FORMULA[1:]}", "", regex=True) for name in _FREE_TEXT
+    }
     return table.assign(**names)
 
 
@@ -131,7 +150,11 @@ class Results:
     fields: xr.DataTree
     run: dict[str, Any]
     folder: str
-    benchmarks: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=ARCHIVE_COLUMNS, dtype="str").astype({"value": float}))
+    benchmarks: pd.DataFrame = field(
+        default_factory=lambda: pd.DataFrame(columns=ARCHIVE_COLUMNS, dtype="str").astype(
+            {"value": float}
+        )
+    )
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -167,14 +190,22 @@ class Results:
             ):  # that consolidated metadata is not yet in Zarr 3's spec
                 warnings.simplefilter("ignore", UserWarning)
                 # Left to xarray, the metadata would be consolidated again after every group.
-                self.fields.to_zarr(folder / "fields.zarr", mode="w", consolidated=False, write_empty_chunks=True)
+                self.fields.to_zarr(
+                    folder / "fields.zarr", mode="w", consolidated=False, write_empty_chunks=True
+                )
                 zarr.consolidate_metadata(folder / "fields.zarr")
         folder.write("metrics.csv", _as_csv(self.metrics))
         if len(self.benchmarks):
-            files = {**files, "benchmarks.csv": _as_csv(self.benchmarks), "ranks.csv": _as_csv(self.ranks)}
+            files = {
+                **files,
+                "benchmarks.csv": _as_csv(self.benchmarks),
+                "ranks.csv": _as_csv(self.ranks),
+            }
         # Classifiers are costly, so a run that trains none leaves the earlier ones.
         trained = any(name.startswith("classifiers/") for name in files)
-        earlier = [name for name in before.get("files", []) if name not in files and ".." not in name]
+        earlier = [
+            name for name in before.get("files", []) if name not in files and ".." not in name
+        ]
         kept = [name for name in earlier if name.startswith("classifiers/") and not trained]
         for name in set(earlier) - set(kept):
             folder.remove(name)
@@ -203,11 +234,23 @@ class Results:
         return rank(pd.concat([self.metrics[:0], *rows]), self.benchmarks)
 
     def crowd(self, diagnostic: str) -> pd.DataFrame:
-        """The archived runs to draw behind a diagnostic: of our models' experiment, or else amip."""
+        """The archived runs to draw behind a diagnostic: our models' experiment, or amip."""
         rows = self.benchmarks[self.benchmarks.diagnostic == diagnostic]
-        experiments = [*(about["experiment"] for about in self.run["inputs"].values() if about["role"] == "model"), "amip"]
+        experiments = [
+            *(
+                about["experiment"]
+                for about in self.run["inputs"].values()
+                if about["role"] == "model"
+            ),
+            "amip",
+        ]
         archives = sorted(rows.archive.unique(), reverse=True)  # the latest CMIP first
-        fitting = (name for experiment in experiments for name in archives if name.split()[-1] in experiment.split())
+        fitting = (
+            name
+            for experiment in experiments
+            for name in archives
+            if name.split()[-1] in experiment.split()
+        )
         return rows[rows.archive == next(fitting, next(iter(archives), None))]
 
     def datasets(self, diagnostic: str) -> list[xr.Dataset]:
@@ -215,10 +258,10 @@ class Results:
 
         Their attributes say what they are.
         """
-        nodes = sorted(self.fields.subtree, key=lambda node: node.path)
-        return [
-            node.to_dataset().load() for node in nodes if node.attrs.get("diagnostic") == diagnostic
-        ]
+        order = {name: number for number, name in enumerate(self.metrics.dataset.unique())}
+        nodes = [node for node in self.fields.subtree if node.attrs.get("diagnostic") == diagnostic]
+        nodes.sort(key=lambda node: (order.get(node.attrs.get("dataset"), 0), node.path))
+        return [node.to_dataset().load() for node in nodes]
 
     def summary(self) -> dict[str, pd.DataFrame]:
         """A short table of headline numbers for each diagnostic, by its title."""
@@ -237,10 +280,29 @@ class Results:
         return summary
 
     def _headline_ranks(self) -> pd.DataFrame:
-        ranks = self.ranks[self.ranks.statistic.isin(["rms_xy", "stdv_pc_ratio_to_obs", "east_west_power_ratio"])]
-        ranks = ranks[~ranks.region.isin(["NHEX", "SHEX", "TROPICS"]) & ~ranks.season.isin(["mam", "jja", "son"])]
-        ranks = ranks.assign(rank=[f"{place} of {count}" for place, count in zip(ranks["rank"], ranks.of, strict=True)])
-        shown = ["dataset", "reference", "variable", "region", "season", "statistic", "rank", "archive", "differences"]
+        ranks = self.ranks[
+            self.ranks.statistic.isin(["rms_xy", "stdv_pc_ratio_to_obs", "east_west_power_ratio"])
+        ]
+        ranks = ranks[
+            ~ranks.region.isin(["NHEX", "SHEX", "TROPICS"])
+            & ~ranks.season.isin(["mam", "jja", "son"])
+        ]
+        ranks = ranks.assign(
+            rank=[
+                f"{place} of {count}" for place, count in zip(ranks["rank"], ranks.of, strict=True)
+            ]
+        )
+        shown = [
+            "dataset",
+            "reference",
+            "variable",
+            "region",
+            "season",
+            "statistic",
+            "rank",
+            "archive",
+            "differences",
+        ]
         return ranks.sort_values("dataset", kind="stable")[shown]
 
     @functools.cached_property

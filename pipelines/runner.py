@@ -61,7 +61,9 @@ def conclude(plan: Plan, findings: Findings, folder: Folder, store: Store, repor
         reasons = list(plan.ledger.reasons("failed") or plan.ledger.reasons("skipped"))
         raise EarthmarkError("\n  ".join(["nothing could be scored.", *reasons[:10]]))
     if plan.benchmarks is not None:
-        results.benchmarks = plan.benchmarks.merge(results.metrics[["diagnostic", "variable"]].drop_duplicates())
+        results.benchmarks = plan.benchmarks.merge(
+            results.metrics[["diagnostic", "variable"]].drop_duplicates()
+        )
     folder.remove("report/index.html")  # it must never show other numbers than the folder holds
     results.write(findings.files | pmp_files(results.metrics))
     if report:

@@ -2,10 +2,8 @@
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +13,8 @@ from distributed import Future
 import earthmark
 from earthmark.calendars import Timeline
 from earthmark.errors import EarthmarkError, Unsuitable
-from earthmark.periods import Years, spell
+from earthmark.periods import Years, common, spell
+from earthmark.pipelines.arrays import whole_years
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.comparisons import Comparison, Side, Span
 from earthmark.pipelines.diagnostics import Metric, Scores, diagnostics
@@ -80,7 +79,9 @@ def score_all(
     return findings
 
 
-def _compute(scorings: list[Scoring], holdings: Holdings, cluster: Cluster, ledger: Ledger) -> dict[str, BaseException]:
+def _compute(
+    scorings: list[Scoring], holdings: Holdings, cluster: Cluster, ledger: Ledger
+) -> dict[str, BaseException]:
     """Reduce and score, into the store. Returns the errors, by the key of the scoring."""
     needed = {s: [reduction for side in s.reductions for reduction in side] for s in scorings}
     failed = reduce_all(itertools.chain(*needed.values()), holdings, cluster, ledger)
@@ -92,7 +93,9 @@ def _compute(scorings: list[Scoring], holdings: Holdings, cluster: Cluster, ledg
         arguments = scoring.key, c.diagnostic.name, c.variable, c.settings, *stored
         return cluster.call(_score, holdings.store, *arguments)
 
-    for scoring, outcome in cluster.run("Scoring", [s for s in scorings if s.key not in errors], launch):
+    for scoring, outcome in cluster.run(
+        "Scoring", [s for s in scorings if s.key not in errors], launch
+    ):
         if isinstance(outcome, BaseException):
             errors[scoring.key] = outcome
     return errors
@@ -170,7 +173,9 @@ def _score(
         if metrics := [metric for metric in scores.metrics if math.isfinite(metric.value)]:
             store.save(key, scores.fields, metrics=metrics, notes=scores.notes)
         else:
-            store.finish(key, skipped=" ".join(["no score is defined for these data.", *scores.notes]))
+            store.finish(
+                key, skipped=" ".join(["no score is defined for these data.", *scores.notes])
+            )
 
 
 def _statistics(store: Store, stored: Stored) -> xr.Dataset:
@@ -203,12 +208,18 @@ def _take_notes(scoring: Scoring, scores: Scores, ledger: Ledger) -> None:
         notes.append(f"{model} is compared with {reference}, so the years may not match")
     elif asked and span.model != asked:
         notes.append(f"{spell(asked)} was asked for, and both sides have {spell(span.model)}")
-    elif len(span.model) <= span.model[-1] - span.model[0]:
-        notes.append(f"both sides are cut to the years that both have: {spell(span.model)}")
+    elif len(span.model) <= span.model[-1] - span.model[0] or (not asked and _is_cut(scoring)):
+        notes.append(f"both sides are cut to {spell(span.model)}")
     for note in notes:
         ledger.note(
             c.model, f"{c.diagnostic.name} {c.variable}", f"against {c.reference.dataset}, {note}"
         )
+
+
+def _is_cut(scoring: Scoring) -> bool:
+    """Whether the files of both sides hold whole years that lie outside the span."""
+    arrays = *scoring.member.arrays, *scoring.comparison.reference.arrays
+    return common(*(whole_years(array.months) for array in arrays)) != scoring.span.model
 
 
 def _collect(
@@ -262,5 +273,7 @@ def _mean_of_members(members: Sequence[Scores]) -> Iterator[Metric]:
     for place, first in tables[0].items():
         if all(place in table for table in tables):
             rows = [(table[place].value, *table[place].replicates) for table in tables]
-            value, *replicates = (math.fsum(column) / len(rows) for column in zip(*rows, strict=True))
+            value, *replicates = (
+                math.fsum(column) / len(rows) for column in zip(*rows, strict=True)
+            )
             yield first._replace(value=value, replicates=replicates)

@@ -16,7 +16,9 @@ RowFunction = Callable[[Floats, int], Sequence[Floats]]
 BAND_BYTES = 48 * 2**20
 
 
-def map_rows(function: RowFunction, maps: Any, shapes: Sequence[tuple[int, ...]], dtype: type) -> list[Floats]:
+def map_rows(
+    function: RowFunction, maps: Any, shapes: Sequence[tuple[int, ...]], dtype: type
+) -> list[Floats]:
     """Call `function(series, row)` on each row of (time, lat, lon), lazily if the maps are lazy.
 
     Each of its results, whose `shapes` are given, is stacked along a new first axis. The record is
@@ -31,13 +33,20 @@ def map_rows(function: RowFunction, maps: Any, shapes: Sequence[tuple[int, ...]]
         rows = min(height, maps.shape[1] - first)
         band = [chunk[:, first : first + rows] for chunk in chunks]
         results = dask.delayed(functools.partial(_on_band, function))(band, first)
-        lazy.append([dask.array.from_delayed(results[n], (rows, *shape), dtype) for n, shape in enumerate(shapes)])
+        lazy.append(
+            [
+                dask.array.from_delayed(results[n], (rows, *shape), dtype)
+                for n, shape in enumerate(shapes)
+            ]
+        )
     return [dask.array.concatenate(arrays) for arrays in zip(*lazy, strict=True)]
 
 
 def _on_band(function: RowFunction, pieces: Sequence[Floats], first: int) -> list[Floats]:
     """One row's whole series fits the processor's cache, where a band's would not."""
-    series = (np.concatenate([piece[:, row] for piece in pieces]) for row in range(pieces[0].shape[1]))
+    series = (
+        np.concatenate([piece[:, row] for piece in pieces]) for row in range(pieces[0].shape[1])
+    )
     results = [function(one, row) for row, one in enumerate(series, first)]
     return [np.stack(arrays) for arrays in zip(*results, strict=True)]
 

@@ -3,9 +3,9 @@
 Those that several diagnostics share are here. One that a single diagnostic needs lives with it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import xarray as xr
@@ -81,7 +81,13 @@ class Climatology(Statistic):
 
     def reduce(self, field: xr.DataArray) -> xr.Dataset:
         months = in_reported_units(regrid(monthly_climatology(field)), field.name)
-        return xr.Dataset({"climatology": months.assign_attrs(calendar=field.time.dt.calendar)})
+        return xr.Dataset(
+            {
+                "climatology": months.assign_attrs(
+                    calendar=field.time.dt.calendar, spacing=max(Grid.of(field).spacing)
+                )
+            }
+        )
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,9 @@ def find_levels(field: xr.DataArray) -> tuple[str | None, Floats, tuple[str, ...
 def find_members(field: xr.DataArray) -> tuple[str | None, list[str]]:
     """The ensemble dimension and a name for each member."""
     for axis in (field[name] for name in (*field.dims, *field.coords)):
-        is_ensemble = str(axis.name).lower() in _MEMBERS or attribute(axis, "standard_name") == "realization"
+        is_ensemble = (
+            str(axis.name).lower() in _MEMBERS or attribute(axis, "standard_name") == "realization"
+        )
         if is_ensemble and axis.dims in ((), (axis.name,)):
             labels = np.atleast_1d(axis.values)
             if np.unique(labels).size < labels.size:

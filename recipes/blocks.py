@@ -43,7 +43,7 @@ class Block:
 
     @property
     def chunk_steps(self) -> int:
-        """As even a split of the block as CHUNK_BYTES allows, since a short chunk is stored padded."""
+        """An even split of the block, since a short last chunk is stored padded."""
         most = max(1, CHUNK_BYTES // (4 * math.prod(self.grid.shape)))
         return math.ceil(self.slots.size / math.ceil(self.slots.size / most))
 

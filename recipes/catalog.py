@@ -107,7 +107,9 @@ def _has_records(contents: Contents) -> bool:
     return bool(contents.faults) or any(p.layout.stamps.frequency != "fx" for p in contents.pieces)
 
 
-def _one_dataset(files: list[Contents], settings: Input, where: str) -> tuple[list[Contents], list[str]]:
+def _one_dataset(
+    files: list[Contents], settings: Input, where: str
+) -> tuple[list[Contents], list[str]]:
     """The files of the chosen model and experiments, and those experiments in order."""
     if not any(contents.pieces or contents.faults for contents in files):
         return files, []
@@ -116,7 +118,9 @@ def _one_dataset(files: list[Contents], settings: Input, where: str) -> tuple[li
     files = [c for c in files if (c.model or UNNAMED) in models or not (c.model or _has_records(c))]
     present = {contents.experiment or UNNAMED for contents in files if _has_records(contents)}
     experiments = _choose("experiment", sorted(present), settings.experiment, where)
-    return [c for c in files if (c.experiment or UNNAMED) in experiments or not _has_records(c)], experiments
+    return [
+        c for c in files if (c.experiment or UNNAMED) in experiments or not _has_records(c)
+    ], experiments
 
 
 def _choose(kind: str, present: list[str], asked: Sequence[str], where: str) -> list[str]:
@@ -126,7 +130,8 @@ def _choose(kind: str, present: list[str], asked: Sequence[str], where: str) -> 
     if not asked and len(present) > 1:
         raise StudyError(
             f"{where}: holds {len(present)} {kind}s ({', '.join(present)}), which are never merged "
-            f"unasked. Give a path or glob for each, or set `{kind}:` for the dataset. A list joins them."
+            f"unasked. Give a path or glob for each, or set `{kind}:` for the dataset. A "
+            "list joins them."
         )
     return list(asked or present)
 

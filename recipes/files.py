@@ -95,9 +95,9 @@ def _among(fs: AbstractFileSystem, root: str, entries: list[Info], depth: int) -
         if _is_data(entry):
             described = entry["size"] is not None and not entry.get("islink")
             yield File(root + name, signature([entry if described else fs.info(name)]))
-        elif entry["type"] == "directory":
-            yield from _walk(fs, root, name, depth)
-        elif entry.get("islink") and os.path.isdir(name) and not _leads_back(name):
+        elif entry["type"] == "directory" or (
+            entry.get("islink") and os.path.isdir(name) and not _leads_back(name)
+        ):
             yield from _walk(fs, root, name, depth)
 
 

@@ -6,17 +6,14 @@ them, which silently corrupts the rest. So each file is decoded alone, and the s
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import xarray as xr
 import zarr
 
-from earthmark.calendars import Slots
-from earthmark.grids import Floats
 from earthmark.recipes.blocks import Block
 from earthmark.recipes.formats import AnyFormat
-from earthmark.recipes.moments import Moments
 from earthmark.recipes.normalise import check_repeats, read_slabs
 from earthmark.recipes.records import Part
 from earthmark.recipes.sink import BlockWriter

@@ -151,7 +151,9 @@ def _pieces(
 ) -> Iterator[Piece]:
     method = _NO_MEAN.search(attribute(values, "cell_methods"))
     if method and variable not in ("tasmax", "tasmin") and values.name not in settings.names:
-        raise Unsuitable(f"it is a {method[1]} and no mean. If it is wanted, give it a name under `names:`.")
+        raise Unsuitable(
+            f"it is a {method[1]} and no mean. If it is wanted, give it a name under `names:`."
+        )
     plane = find_plane(dataset, values)
     stamps = find_stamps(dataset, values, file.url, settings)
     level_dim, variables, level_notes = _levels(values, variable)
@@ -168,7 +170,9 @@ def _pieces(
                 f"its dimension {dim!r}, of length {values.sizes[dim]}, is not dates, pressure, "
                 f"latitude, longitude or members. {remedy}."
             )
-    layout = Layout(file, str(values.name), plane, stamps, units, scale, offset, streams, settings.missing_value)
+    layout = Layout(
+        file, str(values.name), plane, stamps, units, scale, offset, streams, settings.missing_value
+    )
     notes = (*plane.notes, *level_notes, *unit_notes)
     if streams:
         notes += (
@@ -186,11 +190,16 @@ def _levels(values: xr.DataArray, variable: str) -> tuple[str | None, list[str],
         return None, [variable], ()
     dim, hpa, notes = find_levels(values)
     if level and hpa.size and [at_level(base, p) for p in hpa] != [variable]:
-        raise SourceError(f"it is named {variable}, but lies at {hpa[0]:g} hPa. Set `names: {{{values.name}: {base}}}`.")
+        raise SourceError(
+            f"it is named {variable}, but lies at {hpa[0]:g} hPa. Set `names: "
+            f"{{{values.name}: {base}}}`."
+        )
     if level:
         return None, [variable], ()
     if not hpa.size:
-        raise Unsuitable(f"it has no pressure level. Give it in hPa: `names: {{{values.name}: {base}-LEVEL}}`.")
+        raise Unsuitable(
+            f"it has no pressure level. Give it in hPa: `names: {{{values.name}: {base}-LEVEL}}`."
+        )
     return dim, [at_level(base, level) for level in hpa], notes
 
 

@@ -72,14 +72,15 @@ def _is_typical(moments: Moments, variable: Variable) -> bool:
 
 
 def _refuse_fill_values(record: Record, slots: Slots, moments: Moments) -> None:
-    """A row of nines that is the lowest value of step after step is no weather, even if possible."""
+    """A row of nines that is the lowest value of step after step is no weather."""
     part = record.part_at(slots[0])
     lowest = (moments.lowest - part.piece.layout.offset) / part.piece.layout.scale
     for nines in (-9.99, -9.999, -99, -99.9, -99.99, -999, -999.9, -999.99):
         if np.isclose(lowest, nines, 2e-6, 0).sum() >= max(3, 0.1 * slots.size):
             raise SourceError(
                 f"{part.url}: {record.variable} is often exactly {nines:g}, which looks like an "
-                f"undeclared fill value. If it is one, set `missing_value: {nines:g}` for the dataset."
+                f"undeclared fill value. If it is one, set `missing_value: {nines:g}` for "
+                "the dataset."
             )
 
 

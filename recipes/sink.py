@@ -10,7 +10,7 @@ from earthmark.calendars import EPOCH, Slots
 from earthmark.grids import Floats, regrid_values
 from earthmark.recipes.blocks import Block
 from earthmark.recipes.moments import Moments
-from earthmark.store import FORMAT, Store
+from earthmark.store import Store
 from earthmark.variables import describe
 
 

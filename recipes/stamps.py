@@ -160,7 +160,9 @@ def _find_bounds(dataset: xr.Dataset, axis: xr.DataArray, calendar: str) -> Days
     return None
 
 
-def _says_climatology(dataset: xr.Dataset, field: xr.DataArray, axis: xr.DataArray, calendar: str, url: str) -> bool:
+def _says_climatology(
+    dataset: xr.Dataset, field: xr.DataArray, axis: xr.DataArray, calendar: str, url: str
+) -> bool:
     """Whether twelve months are means over many years, by any of the signs that tools leave."""
     bounds = _find_bounds(dataset, axis, calendar)
     return bool(

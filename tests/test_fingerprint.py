@@ -20,7 +20,9 @@ PATCH = np.outer(abs(LAT) < 15, abs(LON - 210) < 30)  # in the Pacific
 
 def daily(seed, warm=0.0, spread=0.1, years=range(2001, 2004), **options):
     noise = climate(frequency="day", seed=seed, years=years, **options)
-    return changed(noise, "tas", 280 - abs(LAT[:, None]) / 3 + spread * (noise.tas - 280) + warm * PATCH)
+    return changed(
+        noise, "tas", 280 - abs(LAT[:, None]) / 3 + spread * (noise.tas - 280) + warm * PATCH
+    )
 
 
 def run(datasets, out="out", **settings):
@@ -120,7 +122,10 @@ def test_random_days_cost_one_read_of_each_chunk(monkeypatch):
 
 
 def test_a_planted_bias_is_found_where_it_is_and_classify_agrees():
-    datasets = {"obs": write(daily(0), "obs.nc"), "model": write(daily(1, warm=1, calendar="360_day"), "model.nc")}
+    datasets = {
+        "obs": write(daily(0), "obs.nc"),
+        "model": write(daily(1, warm=1, calendar="360_day"), "model.nc"),
+    }
     results = run(datasets, preprocessing=["global_mean", "seasonal_cycle"])
     assert number(results, "logistic.global_mean.balanced_accuracy") > 0.95
     assert number(results, "logistic.seasonal_cycle.balanced_accuracy") == pytest.approx(

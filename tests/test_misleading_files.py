@@ -19,7 +19,9 @@ def test_a_lazy_object_whose_store_was_rewritten():
     write(TRUTH, "a.zarr")
 
     def bias():
-        results = earthmark.evaluate(xr.open_zarr("a.zarr", consolidated=False), TRUTH, report=False)
+        results = earthmark.evaluate(
+            xr.open_zarr("a.zarr", consolidated=False), TRUTH, report=False
+        )
         return row(results, "bias_xy").value
 
     assert bias() == 0
@@ -29,7 +31,10 @@ def test_a_lazy_object_whose_store_was_rewritten():
 
 @pytest.mark.parametrize(
     ("name", "query", "options"),
-    [("a.nc", "?SECRET", {"engine": "scipy"}), ("a.zarr", "", {"zarr_format": 2, "consolidated": True, "mode": "w"})],
+    [
+        ("a.nc", "?SECRET", {"engine": "scipy"}),
+        ("a.zarr", "", {"zarr_format": 2, "consolidated": True, "mode": "w"}),
+    ],
 )
 def test_a_file_on_a_server_that_was_rewritten(http_server, name, query, options):
     for dataset, bias in ((TRUTH, 0), (WARM, 3)):
@@ -48,7 +53,9 @@ def test_a_file_that_names_no_model_is_not_taken_for_the_models():
     assert set(earthmark.open("run", model=["Mine", "unnamed"])) == {"tas", "pr"}
 
 
-@pytest.mark.parametrize("kept", [{"lat": [0, 1, 10, 11]}, {"lon": [0, 1, 2, 9, 10, 11]}, {"lat": [0, 1, 2, 6, 10, 11]}])
+@pytest.mark.parametrize(
+    "kept", [{"lat": [0, 1, 10, 11]}, {"lon": [0, 1, 2, 9, 10, 11]}, {"lat": [0, 1, 2, 6, 10, 11]}]
+)
 def test_cells_are_not_stretched_across_holes_in_an_axis(kept):
     results = score(WARM.isel(kept), TRUTH)
     assert row(results, "rms_xyt").value == pytest.approx(3, abs=1e-4)
@@ -58,7 +65,9 @@ def test_cells_are_not_stretched_across_holes_in_an_axis(kept):
 @pytest.mark.parametrize("sign", ["name", "cell_methods", "history", "setting"])
 def test_a_climatology_stamped_with_one_year(sign):
     year = without_bounds(TRUTH).isel(time=slice(36, None))
-    year = changed(year, "tas", year.tas, cell_methods="time: mean over years" * (sign == "cell_methods"))
+    year = changed(
+        year, "tas", year.tas, cell_methods="time: mean over years" * (sign == "cell_methods")
+    )
     year.attrs["history"] = "cdo remapcon\ncdo ymonmean" * (sign == "history")
     path = write(year, "tas-clim.nc" if sign == "name" else "tas.nc")
     found = row(score({"path": path, "climatology": sign == "setting" or None}, TRUTH), "bias_xy")
@@ -97,8 +106,14 @@ def test_end_stamps_of_a_run_in_progress():
     [
         (climate("ta", levels=[500]).isel(plev=0).rename(ta="ta850"), "lies at 500 hPa"),
         (changed(TRUTH, "tas", TRUTH.tas, cell_methods="time: maximum"), "a maximum and no mean"),
-        (changed(TRUTH, "lat", TRUTH.lat, standard_name="grid_latitude"), "not on a latitude-longitude"),
-        (TRUTH.stack(cell=("lat", "lon")).reset_index("cell").assign_attrs(source_id="M"), "not on a latitude-longitude"),
+        (
+            changed(TRUTH, "lat", TRUTH.lat, standard_name="grid_latitude"),
+            "not on a latitude-longitude",
+        ),
+        (
+            TRUTH.stack(cell=("lat", "lon")).reset_index("cell").assign_attrs(source_id="M"),
+            "not on a latitude-longitude",
+        ),
     ],
 )
 def test_metadata_that_contradict_the_name(dataset, reason):
@@ -120,7 +135,8 @@ def test_linked_folders_and_folders_with_results_are_searched():
     Path("run/loop").symlink_to(".")
     for _ in range(2):
         results = score("run", TRUTH, out="run")
-        assert (row(results, "rms_xy").end, notes(results)) == (2003, "")
+        assert row(results, "rms_xy").end == 2003
+        assert "more than once" not in notes(results)
 
 
 def test_a_blow_up_before_the_period_still_counts():

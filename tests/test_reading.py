@@ -1,8 +1,5 @@
 """However a source is stored, it opens as the same field."""
 
-import functools
-import http.server
-import threading
 from pathlib import Path
 
 import netCDF4

@@ -37,7 +37,10 @@ def monthly_anomalies(months: Floats) -> Floats:
 
 
 def regression_map(maps: Floats, index: Floats) -> Floats:
-    """cov(index, field) / var(index), per K. The index is an anomaly; a cell with a gap is missing."""
+    """cov(index, field) / var(index), per K.
+
+    The index is an anomaly; a cell with a gap is missing.
+    """
     return np.tensordot(index.astype(maps.dtype), monthly_anomalies(maps), 1) / (index @ index)
 
 
@@ -46,28 +49,46 @@ def enso(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Scores:
     indices = [monthly_anomalies(side.sst.values) for side in (model, reference)]
     spreads = [index.std(ddof=1) for index in indices]
     if not np.min(spreads) > 1e-3:
-        raise Unsuitable("a side has no Niño 3.4 anomalies: the box is missing, or each year is the same.")
-    m, o = (regression_map(side.maps.values, i) for side, i in zip((model, reference), indices, strict=True))
+        raise Unsuitable(
+            "a side has no Niño 3.4 anomalies: the box is missing, or each year is the same."
+        )
+    m, o = (
+        regression_map(side.maps.values, i)
+        for side, i in zip((model, reference), indices, strict=True)
+    )
     units = f"{reference.maps.units} K-1"
     measures = compare(m, o, COMMON_GRID.areas)
     metrics = [
         Metric("global", "monthly", "regression_rms", float(measures["rms"]), units),
         Metric("global", "monthly", "regression_cor", float(measures["cor"])),
-        Metric("global", "monthly", "regression_std_ratio", float(ratio(measures["std"], measures["std-obs"]))),
+        Metric(
+            "global",
+            "monthly",
+            "regression_std_ratio",
+            float(ratio(measures["std"], measures["std-obs"])),
+        ),
     ]
     fields = xr.Dataset(
-        {n: (("lat", "lon"), x.astype(np.float32), {"units": units}) for n, x in (("model", m), ("reference", o))},
+        {
+            n: (("lat", "lon"), x.astype(np.float32), {"units": units})
+            for n, x in (("model", m), ("reference", o))
+        },
         {"lat": model.lat.variable, "lon": model.lon.variable},
     )
     if variable == "ts":
-        times = [side.time.dt.year.values + (side.time.dt.month.values - 0.5) / 12 for side in (model, reference)]
+        times = [
+            side.time.dt.year.values + (side.time.dt.month.values - 0.5) / 12
+            for side in (model, reference)
+        ]
         metrics += [
             Metric("Nino34", "monthly", "index_std", spreads[0], "K"),
             Metric("Nino34", "monthly", "index_std", spreads[1], "K", of_reference=True),
             Metric("Nino34", "monthly", "index_std_ratio", spreads[0] / spreads[1]),
         ]
         if np.array_equal(*times):
-            metrics.append(Metric("Nino34", "monthly", "index_cor", np.corrcoef(*indices)[0, 1]))
+            metrics.append(
+                Metric("Nino34", "monthly", "index_cor", np.corrcoef(indices[0], indices[1])[0, 1])
+            )
         fields["model_index"] = xr.DataArray(indices[0], {"year": times[0]})
         fields["reference_index"] = xr.DataArray(indices[1], {"reference_year": times[1]})
     return Scores(metrics, fields)
@@ -79,7 +100,10 @@ DIAGNOSTIC = Diagnostic(
     stand_ins={"ts": "tos"},
     needs=lambda variable, settings: [Need(MonthlyMaps()), Need(Nino34(), ("ts", "tos"))],
     score=lambda model, reference, variable, _: enso(model, reference, variable),
-    headline={"variable": ["ts", "pr"], "statistic": ["index_cor", "index_std_ratio", "regression_cor"]},
+    headline={
+        "variable": ["ts", "pr"],
+        "statistic": ["index_cor", "index_std_ratio", "regression_cor"],
+    },
     min_years=5,
     unbroken=True,
 )

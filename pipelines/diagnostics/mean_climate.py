@@ -118,10 +118,20 @@ def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Sco
         notes.append(
             f"scores cover only the {shared:.0%} of the globe where both sides have values"
         )
+    if (spacing := max(side.attrs.get("spacing", 0) for side in sides)) > 3:
+        notes.append(
+            f"a side's grid is as coarse as {spacing:.3g}°, and on the 2.5° grid its "
+            "steps can count as error"
+        )
     months = slice(len(MAPS), None)
-    unlike = COMMON_GRID.areas[(np.isnan(m[months]) != np.isnan(o[months])).any(0) & ~np.isnan(m[0] - o[0])].sum()
+    unlike = COMMON_GRID.areas[
+        (np.isnan(m[months]) != np.isnan(o[months])).any(0) & ~np.isnan(m[0] - o[0])
+    ].sum()
     if unlike > 0.01:
-        notes.append(f"over {unlike:.0%} of the globe the two annual means are of different months; prefer the seasons")
+        notes.append(
+            f"over {unlike:.0%} of the globe the two annual means are of different "
+            "months; prefer the seasons"
+        )
     if (sign := -1 if has_opposite_sign(variable, m[0], o[0]) else 1) < 0:
         m = -m
         notes.append("the model's sign is flipped, since it opposes the reference's")
@@ -138,11 +148,15 @@ def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Sco
     )
     metrics = {metric[:3]: metric for metric in _metrics(m, o, units)}
     if "maps" in model and "maps" in reference:
-        for name, replicates in resampled_errors((m - o)[months], model.maps, reference.maps, sign).items():
+        for name, replicates in resampled_errors(
+            (m - o)[months], model.maps, reference.maps, sign
+        ).items():
             for season, by_region in zip(MAPS, replicates.transpose(1, 2, 0), strict=False):
                 for region, values in zip(region_weights(), by_region, strict=True):
                     place = region, season, name
-                    metrics[place] = metrics[place]._replace(replicates=values, positive=name != "bias_xy")
+                    metrics[place] = metrics[place]._replace(
+                        replicates=values, positive=name != "bias_xy"
+                    )
     return Scores(list(metrics.values()), fields, notes)
 
 

@@ -21,7 +21,7 @@ FIRST_MONTHS = {"ndjfma": 11, "mjjaso": 5}
 SEGMENT = 180  # days
 WAVENUMBERS, CYCLES = np.arange(11), np.arange(-10, 11)  # of the spectrum; cycles per segment
 BAND_WAVENUMBERS, BAND_CYCLES = np.arange(1, 4), np.arange(3, 7)  # periods of 60 to 30 days
-POWER = "(mm/day)2"
+POWER = "mm2 day-2"
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,17 @@ def segment_spectra(rain: xr.DataArray, season: str) -> Floats:
 
 def band_powers(spectra: Floats) -> Floats:
     """The mean power of wavenumbers 1-3 at 30-60 days, eastward and westward, as (..., 2)."""
-    bands = [spectra[..., np.isin(CYCLES, sign * BAND_CYCLES), :][..., BAND_WAVENUMBERS] for sign in (1, -1)]
+    bands = [
+        spectra[..., np.isin(CYCLES, sign * BAND_CYCLES), :][..., BAND_WAVENUMBERS]
+        for sign in (1, -1)
+    ]
     return np.stack([band.mean((-2, -1)) for band in bands], -1)
 
 
 def mjo(model: xr.DataArray, reference: xr.DataArray) -> Scores:
     """Score one series of `tropical_rain` against another."""
-    metrics, spectra, notes = [], {}, []
+    metrics: list[Metric] = []
+    spectra, notes = {}, []
     for season in FIRST_MONTHS:
         sides = [segment_spectra(rain, season) for rain in (model, reference)]
         if all(map(len, sides)):
@@ -106,7 +110,9 @@ def _metrics(season: str, model: Floats, reference: Floats) -> Iterator[Metric]:
         named = {"east_power": east, "west_power": west, "east_west_power_ratio": ratio(east, west)}
         for name, (value, *replicates) in named.items():
             units = "1" if name.endswith("ratio") else POWER
-            yield Metric("tropics", season, name, value, units, replicates, of_reference=of_reference)
+            yield Metric(
+                "tropics", season, name, value, units, replicates, of_reference=of_reference
+            )
     value, *replicates = ratio(*easts)
     yield Metric("tropics", season, "east_power_normalized_by_observation", value, "1", replicates)
 

@@ -34,7 +34,12 @@ class Mode(NamedTuple):
     sign: int = -1
 
 
-_ATLANTIC, _PACIFIC, _SOUTH, _PACIFIC_SEA = Box(20, 80, -90, 40), Box(20, 85, 120, 240), Box(-90, -20), Box(20, 70, 110, 260)
+_ATLANTIC, _PACIFIC, _SOUTH, _PACIFIC_SEA = (
+    Box(20, 80, -90, 40),
+    Box(20, 85, 120, 240),
+    Box(-90, -20),
+    Box(20, 70, 110, 260),
+)
 MODES = {
     "NAM": Mode("psl", Box(20, 90), 1, Box(60, 80)),
     "NAO": Mode("psl", _ATLANTIC, 1, Box(60, 80)),
@@ -82,7 +87,9 @@ class SeasonalAnomalies(Statistic):
         return self.of_sea
 
     def reduce(self, field: xr.DataArray) -> xr.Dataset:
-        anomalies = seasonal_anomalies(field.clip(FREEZING[str(field.name)]) if self.of_sea else field, self.seasons)
+        anomalies = seasonal_anomalies(
+            field.clip(FREEZING[str(field.name)]) if self.of_sea else field, self.seasons
+        )
         land = {"land": field.land.variable} if self.of_sea else {}
         return xr.Dataset({"anomalies": in_reported_units(anomalies, field.name), **land})
 
@@ -127,7 +134,11 @@ class Anomalies:
         found, k = eofs(self.inside * self.root_area), self.mode.number - 1
         if len(found.fractions) <= k:
             raise Unsuitable("its anomalies have too few degrees of freedom")
-        flip = np.where(np.arange(len(found.fractions)) == k, self._sign(found.patterns[:, k] / self.root_area), 1)
+        flip = np.where(
+            np.arange(len(found.fractions)) == k,
+            self._sign(found.patterns[:, k] / self.root_area),
+            1,
+        )
         return Eofs(found.series * flip, found.patterns * flip, found.fractions)
 
     def _sign(self, pattern: Floats) -> float:
@@ -140,7 +151,9 @@ class Anomalies:
         return 1 if value * self.mode.sign >= 0 else -1
 
 
-def _pattern_scores(model: Anomalies, reference: Anomalies, series: Floats, observed: Floats) -> tuple[dict[str, Any], Floats]:
+def _pattern_scores(
+    model: Anomalies, reference: Anomalies, series: Floats, observed: Floats
+) -> tuple[dict[str, Any], Floats]:
     """The model's regression on a series, against the reference's. Also returns it, regridded."""
     own = model.regressed_on(series)
     regridded = regrid_values(own, model.grid, reference.grid)
@@ -156,7 +169,9 @@ def _pattern_scores(model: Anomalies, reference: Anomalies, series: Floats, obse
         for suffix, value in zip(("", "_glo"), measures[name], strict=True)
     }
     count, weights = len(series), model.weights[model.cells]
-    scores["frac"] = own[model.cells] ** 2 @ weights * (count - 1) / count / (model.inside.var(0) @ weights)
+    scores["frac"] = (
+        own[model.cells] ** 2 @ weights * (count - 1) / count / (model.inside.var(0) @ weights)
+    )
     return scores | {"stdv_pc": series.std(ddof=1)}, regridded
 
 
@@ -194,9 +209,18 @@ def score_mode(
     spread, observed_spread = np.column_stack([(cbf.std(ddof=1), pc.std(ddof=1)), replicates])
     scores |= {"stdv_pc": spread, "stdv_pc_ratio_to_obs": spread / observed_spread}
     means = area_mean(observed, np.stack([reference.weights, reference.grid.areas]))
-    of_reference = {"frac": basis.fractions[k], "stdv_pc": observed_spread, "mean": means[0], "mean_glo": means[1]}
+    of_reference = {
+        "frac": basis.fractions[k],
+        "stdv_pc": observed_spread,
+        "mean": means[0],
+        "mean_glo": means[1],
+    }
     fields = {"model": pattern, "reference": observed, "model_pc": cbf, "reference_pc": pc}
-    return scores | {f"eof_{name}": value for name, value in own_scores.items()}, of_reference, fields
+    return (
+        scores | {f"eof_{name}": value for name, value in own_scores.items()},
+        of_reference,
+        fields,
+    )
 
 
 def modes(model: xr.DataArray, reference: xr.DataArray, names: Sequence[str]) -> Scores:
@@ -205,7 +229,10 @@ def modes(model: xr.DataArray, reference: xr.DataArray, names: Sequence[str]) ->
     metrics, fields, notes = [], {}, {}
     for season in dict.fromkeys(model.season.values):
         sides = [side.isel(sample=side.season.values == season) for side in (model, reference)]
-        maps, years = [side.values.astype(float) for side in sides], [side.year.values for side in sides]
+        maps, years = (
+            [side.values.astype(float) for side in sides],
+            [side.year.values for side in sides],
+        )
         regridded, kept = regrid_values(maps[0], *grids), jackknife.leave_out(*map(np.floor, years))
         for name in names:
             pair = (Anomalies(x, grid, MODES[name]) for x, grid in zip(maps, grids, strict=True))
@@ -218,7 +245,17 @@ def modes(model: xr.DataArray, reference: xr.DataArray, names: Sequence[str]) ->
                 for statistic, values in table.items():
                     value, *replicates = np.atleast_1d(values)
                     units = _units(statistic, model.units)
-                    metrics.append(Metric(name, season, statistic, value, units, replicates, of_reference=of_reference))
+                    metrics.append(
+                        Metric(
+                            name,
+                            season,
+                            statistic,
+                            value,
+                            units,
+                            replicates,
+                            of_reference=of_reference,
+                        )
+                    )
             fields[name, season] = found | {"year": years[0], "reference_year": years[1]}
     return Scores(metrics, _as_dataset(fields, reference), list(notes.values()))
 
@@ -228,16 +265,33 @@ def _units(statistic: str, of_field: str) -> str:
     return of_field if base in ("rms", "bias", "mean", "stdv_pc") else "1"
 
 
-def _as_dataset(found: dict[tuple[str, str], dict[str, Floats]], reference: xr.DataArray) -> xr.Dataset:
+def _as_dataset(
+    found: dict[tuple[str, str], dict[str, Floats]], reference: xr.DataArray
+) -> xr.Dataset:
     """Fields along (mode, season). A series is missing in the years that its season lacks."""
     if not found:
         return xr.Dataset()
-    coords: dict[str, Any] = {dim: list(dict.fromkeys(key[n] for key in found)) for n, dim in enumerate(("mode", "season"))}
-    coords |= {dim: np.unique(np.concatenate([f[dim] for f in found.values()])) for dim in ("year", "reference_year")}
-    fields = xr.Dataset(coords=coords | {"lat": reference.lat.variable, "lon": reference.lon.variable})
+    coords: dict[str, Any] = {
+        dim: list(dict.fromkeys(key[n] for key in found))
+        for n, dim in enumerate(("mode", "season"))
+    }
+    coords |= {
+        dim: np.unique(np.concatenate([f[dim] for f in found.values()]))
+        for dim in ("year", "reference_year")
+    }
+    fields = xr.Dataset(
+        coords=coords | {"lat": reference.lat.variable, "lon": reference.lon.variable}
+    )
     maps = ("lat", "lon")
-    for name, dims in {"model": maps, "reference": maps, "model_pc": ("year",), "reference_pc": ("reference_year",)}.items():
-        values = np.full([fields.sizes[dim] for dim in ("mode", "season", *dims)], np.nan, np.float32)
+    for name, dims in {
+        "model": maps,
+        "reference": maps,
+        "model_pc": ("year",),
+        "reference_pc": ("reference_year",),
+    }.items():
+        values = np.full(
+            [fields.sizes[dim] for dim in ("mode", "season", *dims)], np.nan, np.float32
+        )
         for (mode, season), one in found.items():
             where = ... if dims == maps else np.searchsorted(coords[dims[0]], one[dims[0]])
             values[coords["mode"].index(mode), coords["season"].index(season), where] = one[name]
@@ -249,7 +303,9 @@ def _score(model: xr.Dataset, reference: xr.Dataset, variable: str, settings: Se
     m, o = model.anomalies, reference.anomalies
     if variable != "psl":  # as in PMP, only the model uses its own land fraction
         m, o = m.where(model.land <= MAX_LAND), o.where(~is_land(Grid.of(o)))
-    return modes(m, o, [name for name in dict.fromkeys(settings.modes) if MODES[name].variable == variable])
+    return modes(
+        m, o, [name for name in dict.fromkeys(settings.modes) if MODES[name].variable == variable]
+    )
 
 
 DIAGNOSTIC = Diagnostic(
@@ -258,7 +314,9 @@ DIAGNOSTIC = Diagnostic(
     variables=("psl", "ts"),
     stand_ins={"ts": "tos"},
     settings=Settings,
-    needs=lambda variable, settings: [Need(SeasonalAnomalies(settings.seasons_of(variable), variable != "psl"))],
+    needs=lambda variable, settings: [
+        Need(SeasonalAnomalies(settings.seasons_of(variable), variable != "psl"))
+    ],
     score=_score,
     headline={"season": ["djf", MONTHLY], "statistic": ["stdv_pc_ratio_to_obs", "rms", "cor"]},
     min_years=5,

@@ -1,5 +1,7 @@
 """Where the monsoons are, and how intense (Wang et al. 2011)."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -46,15 +48,20 @@ def monsoon_domain(model: xr.DataArray, reference: xr.DataArray) -> Scores:
         cells = box.mask(COMMON_GRID) & shared
         if 0 < cells.sum() < 0.9 * box.mask(COMMON_GRID).sum():
             partly.append(name)
-        both, own = (compare(x, intensity_o, cells.astype(float)) for x in (intensity_m, intensity_o))
-        scores = {
+        both, own = (
+            compare(x, intensity_o, cells.astype(float)) for x in (intensity_m, intensity_o)
+        )
+        scores: dict[str, Any] = {
             "cor": both["cor"],
             "rmsn": ratio(both["rms"], own["std"]),
             "threat_score": threat_score(range_m[cells] > THRESHOLD, range_o[cells] > THRESHOLD),
         }
         metrics += [Metric(name, "ann", statistic, float(x)) for statistic, x in scores.items()]
     fields = xr.Dataset(
-        {n: (("lat", "lon"), x, {"units": "mm/day"}) for n, x in (("model", range_m), ("reference", range_o))},
+        {
+            n: (("lat", "lon"), x, {"units": "mm/day"})
+            for n, x in (("model", range_m), ("reference", range_o))
+        },
         {"lat": model.lat.variable, "lon": model.lon.variable},
     )
     notes = [f"{', '.join(partly)} scored only where both sides have values"] if partly else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -70,7 +70,10 @@ def pentad_means(rain: xr.DataArray, first_month: int = 1) -> Floats:
     day = (lengths.cumsum() - lengths)[month] + np.minimum(dates.day.values, lengths[month]) - 1
     count, present = lengths.sum() // 5, rain.notnull().values
     years, position = np.unique(year, return_inverse=True)
-    sums = (np.bincount(count * position + day // 5, x, count * years.size) for x in (np.nan_to_num(rain), present))
+    sums: Any = (
+        np.bincount(count * position + day // 5, x, count * years.size)
+        for x in (np.nan_to_num(rain), present)
+    )
     pentads = ratio(*sums).reshape(-1, count)[np.bincount(position) >= lengths.sum()]
     if not is_360:
         return pentads
@@ -86,17 +89,25 @@ def accumulation(pentads: Floats) -> Floats:
 
 
 def onset_and_decay(share: Floats, decay_level: float = 0.8) -> dict[str, float]:
-    """The first pentads, counted from 0, by which 20 % and `decay_level` of the rain have fallen."""
+    """The pentads, counted from 0, by which 20 % and `decay_level` of the rain have fallen."""
     onset, decay = (int(np.argmax(share >= level)) for level in (ONSET, decay_level))
     slope = (share[decay] - share[onset]) / (decay - onset) if decay > onset else np.nan
-    return {"onset_index": onset, "decay_index": decay, "duration": decay - onset + 1, "slope": slope}
+    return {
+        "onset_index": onset,
+        "decay_index": decay,
+        "duration": decay - onset + 1,
+        "slope": slope,
+    }
 
 
 def monsoon_onset(model: xr.DataArray, reference: xr.DataArray) -> Scores:
     """Score one set of `monsoon_rain` series against another."""
-    metrics, curves, skipped = [], {}, []
+    metrics: list[Metric] = []
+    curves, skipped = {}, []
     for name, monsoon in MONSOONS.items():
-        years = [pentad_means(rain.sel(region=name), monsoon.first_month) for rain in (model, reference)]
+        years = [
+            pentad_means(rain.sel(region=name), monsoon.first_month) for rain in (model, reference)
+        ]
         means = [accumulation(ratio(np.nansum(p, 0), np.isfinite(p).sum(0))) for p in years]
         if np.isnan(means).any():
             skipped.append(name)
@@ -113,7 +124,9 @@ def monsoon_onset(model: xr.DataArray, reference: xr.DataArray) -> Scores:
     why = "a side has no cell there, no rain, or no whole monsoon year"
     if not curves:
         raise Unsuitable(f"in every monsoon region, {why}.")
-    fields = xr.concat(curves.values(), "region", join="outer", data_vars="all").assign_coords(region=list(curves))
+    fields = xr.concat(curves.values(), "region", join="outer", data_vars="all").assign_coords(
+        region=list(curves)
+    )
     return Scores(metrics, fields, [f"{', '.join(skipped)} skipped: {why}"] if skipped else [])
 
 

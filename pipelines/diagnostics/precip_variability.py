@@ -25,10 +25,16 @@ GRID = Grid.regular(2, first_lon=0)
 SEGMENT_DAYS = 3650
 SERIES = ("forced", "unforced")
 SURFACES = ("Total", "Ocean", "Land")
-BELTS = {"90S90N": Box(), "50S50N": Box(-50, 50), "30N50N": Box(30, 50), "30S30N": Box(-30, 30), "50S30S": Box(-50, -30)}
+BELTS = {
+    "90S90N": Box(),
+    "50S50N": Box(-50, 50),
+    "30N50N": Box(30, 50),
+    "30S30N": Box(-30, 30),
+    "50S30S": Box(-50, -30),
+}
 MAPS = ("forced_annual", "forced_semi-annual", "unforced_interannual")
 MIN_AREA = 0.9  # of a domain, since each side's power is averaged over its own cells
-POWER = "(mm/day)2"
+POWER = "mm2 day-2"
 
 
 class Settings(DiagnosticSettings, frozen=True):
@@ -53,7 +59,10 @@ def domains() -> dict[str, Floats]:
 
 
 def bands(segment_days: int, per_day: int) -> dict[str, slice]:
-    """The bins of each band. A forced band is the highest of its bins, an unforced one their mean."""
+    """The bins of each band.
+
+    A forced band is the highest of its bins, an unforced one their mean.
+    """
 
     def nearest(period: float) -> int:
         return math.floor(segment_days / period + 0.5)
@@ -89,7 +98,9 @@ def welch(series: Floats, length: int) -> Floats:
     squares: Any = 0  # of the real and the imaginary parts, side by side
     for start in starts:
         segment = series[start : start + length]
-        tapered = np.subtract(segment, np.full(length, 1 / length, series.dtype) @ segment, order="C")
+        tapered = np.subtract(
+            segment, np.full(length, 1 / length, series.dtype) @ segment, order="C"
+        )
         tapered *= window
         parts = fft.rfft(tapered, axis=0, overwrite_x=True).view(series.dtype)
         squares += np.square(parts, out=parts)
@@ -100,15 +111,21 @@ def welch(series: Floats, length: int) -> Floats:
 
 def without_cycle(series: Floats, dates: np.ndarray) -> Floats:
     """Subtract from (time, cell) the mean of the steps that share a date, numbered from 0."""
-    same_date = sparse.csr_array((np.ones(len(dates), series.dtype), (dates, np.arange(len(dates)))))
+    same_date = sparse.csr_array(
+        (np.ones(len(dates), series.dtype), (dates, np.arange(len(dates))))
+    )
     means = same_date @ series / same_date.sum(1)[:, None]
     if np.isnan(means).any():
         present = ~np.isnan(series)
-        means = ratio(same_date @ np.where(present, series, 0), same_date @ present.astype(series.dtype))
+        means = ratio(
+            same_date @ np.where(present, series, 0), same_date @ present.astype(series.dtype)
+        )
     return series - means[dates]
 
 
-def _reduce_row(pr: Floats, row: int, dates: np.ndarray, segment_days: int, per_day: int) -> tuple[Floats, Floats, Floats]:
+def _reduce_row(
+    pr: Floats, row: int, dates: np.ndarray, segment_days: int, per_day: int
+) -> tuple[Floats, Floats, Floats]:
     """For one row: Σ area · spectrum and Σ area over each surface, and that row of the maps."""
     rain = pr * np.float32(86400)
     series = rain, without_cycle(rain, dates)
@@ -131,20 +148,26 @@ class RainSpectra(Statistic):
 
     def for_span(self, days: int) -> Self:
         # Whole years, where the calendar allows, put the annual cycle in the middle of a bin.
-        return replace(self, segment_days=min(SEGMENT_DAYS, days - days % 365 if days % 365 < 5 else days))
+        return replace(
+            self, segment_days=min(SEGMENT_DAYS, days - days % 365 if days % 365 < 5 else days)
+        )
 
     def reduce(self, field: xr.DataArray) -> xr.Dataset:
         return rain_spectra(field, self.segment_days, STEPS_PER_DAY[self.frequency])
 
 
-def rain_spectra(pr: xr.DataArray, segment_days: int = SEGMENT_DAYS, per_day: int = 1) -> xr.Dataset:
+def rain_spectra(
+    pr: xr.DataArray, segment_days: int = SEGMENT_DAYS, per_day: int = 1
+) -> xr.Dataset:
     """Each domain's mean spectrum, and maps of three bands, from rain in kg m-2 s-1 on any grid.
 
     The forced series is the rain itself. The unforced one has the mean of each calendar date (and
     hour) removed.
     """
     clock = pr.time.dt
-    _, dates = np.unique((32 * clock.month.values + clock.day.values) * 24 + clock.hour.values, return_inverse=True)
+    _, dates = np.unique(
+        (32 * clock.month.values + clock.day.values) * 24 + clock.hour.values, return_inverse=True
+    )
     bins = segment_days * per_day // 2 + 1
     totals, areas, maps = map_rows(
         functools.partial(_reduce_row, dates=dates, segment_days=segment_days, per_day=per_day),
@@ -153,11 +176,16 @@ def rain_spectra(pr: xr.DataArray, segment_days: int = SEGMENT_DAYS, per_day: in
         float,
     )
     belts = np.column_stack([box.rows(GRID) for box in BELTS.values()]).astype(float)
-    totals, areas = (np.tensordot(x, belts, (0, 0)).reshape(*x.shape[1:-1], -1) for x in (totals, areas))
+    totals, areas = (
+        np.tensordot(x, belts, (0, 0)).reshape(*x.shape[1:-1], -1) for x in (totals, areas)
+    )
     whole = np.array([weights.sum() for weights in domains().values()])
     return xr.Dataset(
         {
-            "spectrum": (("series", "frequency", "domain"), ratio(totals, areas * (areas >= MIN_AREA * whole))),
+            "spectrum": (
+                ("series", "frequency", "domain"),
+                ratio(totals, areas * (areas >= MIN_AREA * whole)),
+            ),
             "power": (("band", "lat", "lon"), maps.swapaxes(0, 1)),
         },
         {
@@ -179,7 +207,10 @@ def precip_variability(model: xr.Dataset, reference: xr.Dataset) -> Scores:
         notes.append(f"both spectra use segments of {model.segment_days} days, not {SEGMENT_DAYS}")
     scored = (model.spectrum + reference.spectrum).notnull().all(("series", "frequency")).values
     if not scored.all():
-        notes.append(f"{', '.join(model.domain.values[~scored])} skipped: a side covers under {MIN_AREA:.0%} of it")
+        notes.append(
+            f"{', '.join(model.domain.values[~scored])} skipped: a side covers under "
+            f"{MIN_AREA:.0%} of it"
+        )
     fields = xr.Dataset(
         {
             f"{side}_{name}": values.astype(np.float32).assign_attrs(units=POWER)
@@ -198,11 +229,15 @@ def _metrics(model: xr.Dataset, reference: xr.Dataset) -> Iterator[Metric]:
             yield Metric(domain, "ann", f"{name}_power", m, POWER)
             yield Metric(domain, "ann", f"{name}_power", o, POWER, of_reference=True)
             yield Metric(domain, "ann", f"{name}_ratio", float(ratio(m, o)))
-    measures = compare(model.power.values, reference.power.values, np.stack(list(domains().values())))
+    measures = compare(
+        model.power.values, reference.power.values, np.stack(list(domains().values()))
+    )
     patterns = {"cor": measures["cor"], "std_ratio": ratio(measures["std"], measures["std-obs"])}
     for statistic, values in patterns.items():
-        for (band, domain), value in zip(itertools.product(MAPS, domains()), values.flat, strict=True):
-            yield Metric(domain, "ann", f"{band}_{statistic}", value)
+        for (band, domain), value in zip(
+            itertools.product(MAPS, domains()), values.flat, strict=True
+        ):
+            yield Metric(domain, "ann", f"{band}_{statistic}", float(value))
 
 
 DIAGNOSTIC = Diagnostic(
@@ -214,7 +249,11 @@ DIAGNOSTIC = Diagnostic(
     score=lambda model, reference, *_: precip_variability(model, reference),
     headline={
         "region": ["Total_50S50N"],
-        "statistic": ["forced_annual_ratio", "unforced_sub-seasonal_ratio", "unforced_synoptic_ratio"],
+        "statistic": [
+            "forced_annual_ratio",
+            "unforced_sub-seasonal_ratio",
+            "unforced_synoptic_ratio",
+        ],
     },
     min_years=3,
     unbroken=True,

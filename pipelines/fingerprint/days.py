@@ -12,7 +12,7 @@ import xarray as xr
 from distributed import Future
 
 from earthmark.calendars import Slots
-from earthmark.grids import COMMON_GRID, Floats, regrid
+from earthmark.grids import Floats, regrid
 from earthmark.models.anomalies import (
     DayMeans,
     day_means,

@@ -27,7 +27,7 @@ _UNDERGROUND = 700  # hPa; from here down a level is masked in places
 
 
 def read_archive(url: str) -> pd.DataFrame:
-    """Every usable number in a PMP JSON file, or a folder of them, for each member of each model."""
+    """Every usable number of every run in a PMP JSON file, or in a folder of them."""
     try:
         fs, path = locate(url)
         found = [path] if url.endswith((".json", ".json.gz")) and fs.exists(path) else fs.find(path)
@@ -50,7 +50,9 @@ def read_archive(url: str) -> pd.DataFrame:
         )
     table = pd.DataFrame(rows, columns=COLUMNS)
     table = table[table.value.abs() < 1e19]  # PMP writes NaN or 1e20 where it has no number
-    return table.drop_duplicates(["archive", "dataset", "member", *KEYS], keep="last", ignore_index=True)
+    return table.drop_duplicates(
+        ["archive", "dataset", "member", *KEYS], keep="last", ignore_index=True
+    )
 
 
 def _rows(content: Any, name: str) -> list[Row]:
@@ -85,17 +87,29 @@ def _mean_climate(content: dict[str, Any]) -> Iterator[Row]:
     for model, references in content["RESULTS"].items():
         runs = references.get("default", {})
         for member, run in _members(runs):
-            shared = {"diagnostic": "mean_climate", "variable": variable, "dataset": model, "member": member}
+            shared = {
+                "diagnostic": "mean_climate",
+                "variable": variable,
+                "dataset": model,
+                "member": member,
+            }
             shared |= {"reference": runs.get("source", ""), "reference_years": observed}
             shared["years"] = _years(run.get("InputClimatologyFileName", ""))
             for region in (name for name in _REGIONS if "mean-obs_xy" in run.get(name, ())):
                 scale = _scale(variable, float(run[region]["mean-obs_xy"]["ann"]))
                 for statistic, season, value in _regional(run[region], statistics):
                     value *= 1 if statistic == "cor_xy" else scale
-                    yield shared | {"region": region, "season": season, "statistic": statistic, "value": value}
+                    yield shared | {
+                        "region": region,
+                        "season": season,
+                        "statistic": statistic,
+                        "value": value,
+                    }
 
 
-def _regional(scores: dict[str, Any], statistics: tuple[str, ...]) -> Iterator[tuple[str, str, float]]:
+def _regional(
+    scores: dict[str, Any], statistics: tuple[str, ...]
+) -> Iterator[tuple[str, str, float]]:
     for statistic in statistics:
         for season in (name for name in _SEASONS if name in scores.get(statistic, ())):
             yield statistic, season, float(scores[statistic][season])
@@ -114,7 +128,9 @@ def _scale(variable: str, observed_mean: float) -> float:
 def _modes(content: dict[str, Any]) -> Iterator[Row]:
     observed = content["REF"]["obs"]["defaultReference"]
     source = re.search(r"_mon_([^_]+)", observed.get("source", ""))
-    version = re.search(r"(\d+)\.(\d+)", str(content.get("provenance", {}).get("packages", {}).get("PMP")))
+    version = re.search(
+        r"(\d+)\.(\d+)", str(content.get("provenance", {}).get("packages", {}).get("PMP"))
+    )
     true_winters = version is not None and tuple(map(int, version.groups())) <= (3, 0)
     for model, runs in content["RESULTS"].items():
         for member, run in _members(runs):
@@ -122,12 +138,30 @@ def _modes(content: dict[str, Any]) -> Iterator[Row]:
                 for season, methods in _members(seasons):
                     if season == "DJF" and not true_winters:
                         continue
-                    shared = {"diagnostic": "modes", "variable": "ts" if mode in ("PDO", "NPGO", "AMO") else "psl"}
-                    shared |= {"dataset": model, "member": member, "region": mode, "season": season.lower()}
-                    shared |= {"reference": source[1] if source else "", "years": methods.get("period", "")}
+                    shared = {
+                        "diagnostic": "modes",
+                        "variable": "ts" if mode in ("PDO", "NPGO", "AMO") else "psl",
+                    }
+                    shared |= {
+                        "dataset": model,
+                        "member": member,
+                        "region": mode,
+                        "season": season.lower(),
+                    }
+                    shared |= {
+                        "reference": source[1] if source else "",
+                        "years": methods.get("period", ""),
+                    }
                     shared["reference_years"] = observed.get("period", "")
-                    for statistic in methods.get("cbf", {}).keys() & {"rms", "cor", "stdv_pc_ratio_to_obs"}:
-                        yield shared | {"statistic": statistic, "value": float(methods["cbf"][statistic])}
+                    for statistic in methods.get("cbf", {}).keys() & {
+                        "rms",
+                        "cor",
+                        "stdv_pc_ratio_to_obs",
+                    }:
+                        yield shared | {
+                            "statistic": statistic,
+                            "value": float(methods["cbf"][statistic]),
+                        }
 
 
 def _mjo(content: dict[str, Any]) -> Iterator[Row]:
@@ -141,7 +175,12 @@ def _mjo(content: dict[str, Any]) -> Iterator[Row]:
         for member, run in _members(runs):
             for season, scores in _members(run):
                 if statistic in scores and season in observed:
-                    row = {"diagnostic": "mjo", "variable": "pr", "region": "tropics", "season": season.lower()}
+                    row = {
+                        "diagnostic": "mjo",
+                        "variable": "pr",
+                        "region": "tropics",
+                        "season": season.lower(),
+                    }
                     row |= {"dataset": model, "member": member, "reference": reference}
                     row |= {"years": years(scores), "reference_years": years(observed[season])}
                     yield row | {"statistic": statistic, "value": scores[statistic]}

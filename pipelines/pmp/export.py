@@ -17,17 +17,28 @@ Leaves = Iterator[tuple[str, tuple[str, ...], Any]]  # a file's name, the keys i
 
 
 def _mean_climate(row: Any) -> Leaves:
-    file, (variable, hpa) = f"{row.variable}_2.5x2.5_regrid2_metrics.json", split_level(row.variable)
+    file, (variable, hpa) = (
+        f"{row.variable}_2.5x2.5_regrid2_metrics.json",
+        split_level(row.variable),
+    )
     in_pascals = row.units == "hPa"  # as PMP prints them
     value = f"{row.value * (100 if in_pascals else 1):.5e}"
     place = "RESULTS", row.dataset, "default", row.member, row.region, row.statistic
-    yield file, (*place, "CalendarMonths", row.season) if row.season in MONTHS else (*place, row.season), value
+    yield (
+        file,
+        (*place, "CalendarMonths", row.season) if row.season in MONTHS else (*place, row.season),
+        value,
+    )
     if (row.statistic, row.season) == ("rms_xy", "ann"):
         yield file, ("RESULTS", row.dataset, "units"), "Pa" if in_pascals else row.units
         yield file, ("RESULTS", row.dataset, "default", "source"), row.reference
         yield file, ("References", "default"), {"source": row.reference}
         yield file, ("Variable",), {"id": variable} | ({"level": 100 * hpa} if hpa else {})
-        yield file, ("json_structure",), ["model", "reference", "rip", "region", "statistic", "season"]
+        yield (
+            file,
+            ("json_structure",),
+            ["model", "reference", "rip", "region", "statistic", "season"],
+        )
 
 
 def _modes(row: Any) -> Leaves:
@@ -38,14 +49,33 @@ def _modes(row: Any) -> Leaves:
     if row.dataset == row.reference:
         yield file, ("REF", "obs", *place, row.statistic), row.value
         yield file, ("REF", "obs", "defaultReference", "source"), row.reference
-        yield file, ("json_structure",), ["model", "realization", "reference", "mode", "season", "method", "statistic"]
+        yield (
+            file,
+            ("json_structure",),
+            ["model", "realization", "reference", "mode", "season", "method", "statistic"],
+        )
     else:
         method = f"eof{number}" if row.statistic.startswith("eof_") else "cbf"
-        yield file, ("RESULTS", row.dataset, row.member, *place, method, row.statistic.removeprefix("eof_")), row.value
+        yield (
+            file,
+            (
+                "RESULTS",
+                row.dataset,
+                row.member,
+                *place,
+                method,
+                row.statistic.removeprefix("eof_"),
+            ),
+            row.value,
+        )
 
 
 def _owner(row: Any) -> tuple[str, ...]:
-    return ("REF", row.dataset) if row.dataset == row.reference else ("RESULTS", row.dataset, row.member)
+    return (
+        ("REF", row.dataset)
+        if row.dataset == row.reference
+        else ("RESULTS", row.dataset, row.member)
+    )
 
 
 def _mjo(row: Any) -> Leaves:
@@ -58,13 +88,21 @@ def _mjo(row: Any) -> Leaves:
 
 def _monsoon_onset(row: Any) -> Leaves:
     file = "monsoon_sperber_stat.json"
-    yield file, (*_owner(row), row.region, row.statistic), row.value if row.statistic == "slope" else int(row.value)
+    yield (
+        file,
+        (*_owner(row), row.region, row.statistic),
+        row.value if row.statistic == "slope" else int(row.value),
+    )
     yield file, ("json_structure",), ["model", "realization", "monsoon_region", "metric"]
 
 
 def _monsoon_domain(row: Any) -> Leaves:
     """PMP's layout has no place for members, so an ensemble gives its mean."""
-    yield "monsoon_wang.json", ("RESULTS", row.dataset, row.region, row.statistic), f"{row.value:.3f}"
+    yield (
+        "monsoon_wang.json",
+        ("RESULTS", row.dataset, row.region, row.statistic),
+        f"{row.value:.3f}",
+    )
     yield "monsoon_wang.json", ("json_structure",), ["model", "domain", "statistic"]
 
 
@@ -75,12 +113,23 @@ def _precip_variability(row: Any) -> Leaves:
         file = f"PS_pr_regrid.180x90_area.freq.mean_{path_safe(label)}.json"
         file = file if kind == "power" else f"ratio/{file}"
         yield file, ("RESULTS", label, series, row.region, band), row.value
-        yield file, ("json_structure",), ["model+realization", "variability type", "domain", "frequency"]
+        yield (
+            file,
+            ("json_structure",),
+            ["model+realization", "variability type", "domain", "frequency"],
+        )
 
 
 _LAYOUTS: dict[str, Callable[[Any], Leaves]] = {
     layout.__name__.lstrip("_"): layout
-    for layout in (_mean_climate, _modes, _mjo, _monsoon_onset, _monsoon_domain, _precip_variability)
+    for layout in (
+        _mean_climate,
+        _modes,
+        _mjo,
+        _monsoon_onset,
+        _monsoon_domain,
+        _precip_variability,
+    )
 }
 
 
@@ -97,14 +146,22 @@ def pmp_files(metrics: pd.DataFrame) -> dict[str, bytes]:
             for key in keys:
                 branch = branch.setdefault(key, {})
             branch[last] = value
-    provenance = {"json_version": 3.0, "provenance": {"packages": {"earthmark": earthmark.__version__}}}
-    return {path: json.dumps(provenance | _listing_months(tree)).encode() for path, tree in files.items()}
+    provenance = {
+        "json_version": 3.0,
+        "provenance": {"packages": {"earthmark": earthmark.__version__}},
+    }
+    return {
+        path: json.dumps(provenance | _listing_months(tree)).encode()
+        for path, tree in files.items()
+    }
 
 
 def _listing_months(tree: dict[str, Any]) -> dict[str, Any]:
     return {
         key: [branch.get(month, "nan") for month in MONTHS]
         if key == "CalendarMonths"
-        else _listing_months(branch) if isinstance(branch, dict) else branch
+        else _listing_months(branch)
+        if isinstance(branch, dict)
+        else branch
         for key, branch in tree.items()
     }

@@ -26,7 +26,10 @@ def rank(rows: pd.DataFrame, archive: pd.DataFrame) -> pd.DataFrame:
     """Rank one row for each model among each archive. An archived model counts as the mean of its
     members, and the study's other models do not count.
     """
-    seasons = [s in RANKED_SEASONS.get(d, [s]) for d, s in zip(archive.diagnostic, archive.season, strict=True)]
+    seasons = [
+        s in RANKED_SEASONS.get(d, [s])
+        for d, s in zip(archive.diagnostic, archive.season, strict=True)
+    ]
     ours = dict(iter(rows.groupby(KEYS)))
     ranked = []
     for (name, *key), theirs in archive[seasons].groupby(["archive", *KEYS]):
@@ -34,26 +37,47 @@ def rank(rows: pd.DataFrame, archive: pd.DataFrame) -> pd.DataFrame:
             continue
         is_reference = theirs.dataset == theirs.reference
         crowd = theirs[~is_reference].groupby("dataset").value.mean()
-        rivals = shortfall(key[-1], crowd, theirs[is_reference].value.mean() if is_reference.any() else 1)
+        rivals = shortfall(
+            key[-1], crowd, theirs[is_reference].value.mean() if is_reference.any() else 1
+        )
         for row in mine[mine.dataset != mine.reference].itertuples() if rivals is not None else ():
-            observed = mine[(mine.dataset == row.reference) & (mine.start == row.start) & (mine.end == row.end)]
+            observed = mine[
+                (mine.dataset == row.reference) & (mine.start == row.start) & (mine.end == row.end)
+            ]
             observed = observed if len(observed) else mine[mine.dataset == row.reference]
-            own = shortfall(key[-1], pd.Series(row.value), observed.value.mean() if len(observed) else 1)
+            own = shortfall(
+                key[-1], pd.Series(row.value), observed.value.mean() if len(observed) else 1
+            )
             place = 1 + int((rivals < own.item()).sum())  # type: ignore[union-attr]
-            ranked.append((row.dataset, row.reference, *key, row.value, place, len(crowd) + 1, name, _differences(row, theirs)))
+            ranked.append(
+                (
+                    row.dataset,
+                    row.reference,
+                    *key,
+                    row.value,
+                    place,
+                    len(crowd) + 1,
+                    name,
+                    _differences(row, theirs),
+                )
+            )
     return pd.DataFrame(ranked, columns=COLUMNS)
 
 
 def _differences(row: pd.Series, theirs: pd.DataFrame) -> str:
     """What the archive did otherwise than this study."""
     models = theirs[theirs.dataset != theirs.reference]
-    reference, observed, years = (models[name].mode()[0] for name in ("reference", "reference_years", "years"))
+    reference, observed, years = (
+        models[name].mode()[0] for name in ("reference", "reference_years", "years")
+    )
     ours = "" if pd.isna(row.start) else f"{row.start}-{row.end}"
     differences = []
     if _plain(reference) != _plain(row.reference) or observed != ours:
         differences.append(f"against {reference or 'an unstated reference'} {observed}".strip())
     if years != ours or not years:
-        differences.append(f"models over {'mostly ' * (models.years.nunique() > 1)}{years or 'unstated years'}")
+        differences.append(
+            f"models over {'mostly ' * (models.years.nunique() > 1)}{years or 'unstated years'}"
+        )
     return "; ".join(differences)
 
 

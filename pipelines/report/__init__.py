@@ -87,4 +87,8 @@ def _combine(several: Sequence[Results]) -> Results:
     }
     return Results(
         pd.concat(tables, ignore_index=True).drop_duplicates(),
-        xr.DataTree.from_dict(fields), run, "", pd.concat([results.benchmarks for results in several]).drop_duplicates())
+        xr.DataTree.from_dict(fields),
+        run,
+        "",
+        pd.concat([results.benchmarks for results in several]).drop_duplicates(),
+    )

@@ -20,7 +20,7 @@ _TRIANGLES = np.pad(_TRIANGLES, ((0, 0), (0, 1), (0, 0)))
 
 
 def side_by_side(ours: pd.Series, crowd: pd.Series) -> tuple[pd.Series, list[str], int]:
-    """For `portrait`: the values of both, the order of the columns, and how many are the crowd's."""
+    """For `portrait`: the values of both, the columns in order, and the size of the crowd."""
     crowd = crowd.rename(lambda name: f"{name} ", level="dataset")  # ours may have the same name
     theirs = sorted(crowd.index.unique("dataset"), key=str.casefold)
     values = pd.concat([ours, crowd]) if theirs else ours
@@ -28,7 +28,12 @@ def side_by_side(ours: pd.Series, crowd: pd.Series) -> tuple[pd.Series, list[str
 
 
 def portrait(
-    values: pd.Series, label: str, norm: Normalize, cmap: str, columns: Sequence[str] = (), divide: int = 0
+    values: pd.Series,
+    label: str,
+    norm: Normalize,
+    cmap: str,
+    columns: Sequence[str] = (),
+    divide: int = 0,
 ) -> Figure:
     """A cell for each row and column, and in it a triangle for each season.
 
@@ -69,7 +74,14 @@ def portrait(
         axes.axvline(divide - 0.5, color="black", linewidth=1.5)
     axes.spines[:].set_visible(False)
     ticks = [0.5, 0.7, 1, 1.4, 2] if isinstance(norm, LogNorm) else None
-    figure.colorbar(triangles, bar, label=label, ticks=ticks, format="{x:.2g}", extend="both" if norm.vmin else "max").minorticks_off()
+    figure.colorbar(
+        triangles,
+        bar,
+        label=label,
+        ticks=ticks,
+        format="{x:.2g}",
+        extend="both" if norm.vmin else "max",
+    ).minorticks_off()
     key.add_collection(
         PolyCollection(list(_TRIANGLES), facecolors="white", edgecolors="0.3", linewidths=0.6)
     )

@@ -55,16 +55,29 @@ def parallel_coordinates(ours: pd.DataFrame, crowd: pd.DataFrame, shared_scale: 
             middle = np.median(values)
             reach = abs(values - middle).max() or middle or 1
             for y in (y for y in (-1, -0.5, 0, 0.5, 1) if middle + y * reach >= 0):
-                axes.text(x + 0.07, y, f"{middle + y * reach:.3g}", size=7, color="0.3", va="center", zorder=5)
+                axes.text(
+                    x + 0.07,
+                    y,
+                    f"{middle + y * reach:.3g}",
+                    size=7,
+                    color="0.3",
+                    va="center",
+                    zorder=5,
+                )
         axes.axvline(x, color="0.5", linewidth=0.6, zorder=1)
         table.loc[label] = (table.loc[label] - middle) / reach
         if len(set(background)) > 1:
-            violin: Any = axes.violinplot((background - middle) / reach, [x], widths=0.7, showextrema=False)
+            violin: Any = axes.violinplot(
+                (background - middle) / reach, [x], widths=0.7, showextrema=False
+            )
             violin["bodies"][0].set(color=GREY, alpha=0.6)
     for name, look in looks.items():
         axes.plot(table[name].to_numpy(), linewidth=1.2, markersize=5, **look)
     units = ours.groupby("label").units.first()
-    names = [label.replace(" ", "\n", 1) + ("" if shared_scale else f"\n{units[label]}") for label in labels]
+    names = [
+        label.replace(" ", "\n", 1) + ("" if shared_scale else f"\n{units[label]}")
+        for label in labels
+    ]
     axes.set_xticks(range(len(labels)), names, size=7.5)
     axes.set(xlim=(-0.5, len(labels) - 0.4), ylabel=shared_scale)
     if shared_scale:
@@ -99,7 +112,12 @@ def taylor_diagrams(ours: pd.DataFrame, crowd: pd.DataFrame) -> Figure:
 
 
 def _taylor_points(rows: pd.DataFrame) -> pd.Series:
-    table = model_means(rows, "statistic").unstack(0).reindex(columns=["std_xy", "std-obs_xy", "cor_xy"]).dropna()
+    table = (
+        model_means(rows, "statistic")
+        .unstack(0)
+        .reindex(columns=["std_xy", "std-obs_xy", "cor_xy"])
+        .dropna()
+    )
     return table.std_xy / table["std-obs_xy"] * np.exp(1j * np.arccos(table.cor_xy.astype(float)))
 
 
@@ -123,21 +141,35 @@ def _taylor_frame(axes: Axes, radius: float, with_negative: bool) -> None:
     for spread in (0, 1, radius):
         axes.text(spread, -0.03 * radius, f"{spread:g}", size=7, ha="center", va="top")
     axes.plot(1, 0, "k*", markersize=8)
-    axes.set(xlim=(radius * (1.15 * arc[-1].real - 0.04), 1.17 * radius), ylim=(-0.11 * radius, 1.13 * radius), aspect="equal")
+    axes.set(
+        xlim=(radius * (1.15 * arc[-1].real - 0.04), 1.17 * radius),
+        ylim=(-0.11 * radius, 1.13 * radius),
+        aspect="equal",
+    )
 
 
-def member_bars(members: pd.DataFrame, crowd: pd.DataFrame, observed: pd.Series, label: str) -> Figure:
+def member_bars(
+    members: pd.DataFrame, crowd: pd.DataFrame, observed: pd.Series, label: str
+) -> Figure:
     """A bar for each model's mean, a dot for each member, and a line for each reference."""
     everyone = pd.concat([crowd.assign(ours=False), members.assign(ours=True)])
-    groups, looks = everyone.groupby(["ours", "dataset"], sort=False), styles(members.dataset.unique())
+    groups, looks = (
+        everyone.groupby(["ours", "dataset"], sort=False),
+        styles(members.dataset.unique()),
+    )
     figure = Figure(figsize=(max(5.5, 0.18 * len(groups) + 2.5), 4.2), layout="constrained")
     axes, names = figure.subplots(), []
     for x, ((is_ours, name), rows) in enumerate(groups):
         axes.bar(x, rows.value.mean(), color=looks[name]["color"] if is_ours else GREY)
         axes.plot([x] * len(rows), rows.value, ".", color="0.15", markersize=3)
         names.append(f"{name} ({len(rows)})")
-    lines = [axes.axhline(v, color="black", linewidth=1, linestyle=d) for v, d in zip(observed, cycle(["-", "--", ":"]))]
+    lines = [
+        axes.axhline(v, color="black", linewidth=1, linestyle=d)
+        for v, d in zip(observed, cycle(["-", "--", ":"]))
+    ]
     axes.legend(lines, list(observed.index), loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
-    axes.set_xticks(range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor", size=7.5)
+    axes.set_xticks(
+        range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor", size=7.5
+    )
     axes.set(ylabel=label, xlim=(-0.8, len(names) - 0.2))
     return figure

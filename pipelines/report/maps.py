@@ -40,7 +40,9 @@ class EqualEarth:
 
     def forward(self, lon: Any, lat: Any) -> tuple[Floats, Floats]:
         lon, theta = np.broadcast_arrays(lon, np.arcsin(np.sqrt(0.75) * np.sin(np.radians(lat))))
-        return np.radians(lon - 180) * np.cos(theta) / (np.sqrt(0.75) * _Y.deriv()(theta)), _Y(theta)
+        return np.radians(lon - 180) * np.cos(theta) / (np.sqrt(0.75) * _Y.deriv()(theta)), _Y(
+            theta
+        )
 
     def inverse(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
         parallels = np.linspace(-90, 90, 721)
@@ -51,7 +53,7 @@ class EqualEarth:
 
 @dataclass(frozen=True)
 class Polar:
-    """Lambert's azimuthal equal-area, about the pole of a box's hemisphere, with the box upright."""
+    """Lambert's azimuthal equal-area, about the pole that is nearer to a box."""
 
     box: Box
 
@@ -66,7 +68,9 @@ class Polar:
 
     def inverse(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
         lon = np.degrees(np.arctan2(x, -self._north * y)) + (self.box.west + self.box.east) / 2
-        return lon % 360, self._north * (90 - 2 * np.degrees(np.arcsin(np.minimum(np.hypot(x, y) / 2, 1))))
+        return lon % 360, self._north * (
+            90 - 2 * np.degrees(np.arcsin(np.minimum(np.hypot(x, y) / 2, 1)))
+        )
 
 
 WORLD = EqualEarth()
@@ -81,7 +85,9 @@ def _shores() -> Floats:
     """Points (lon, lat), with NaN between one shore and the next."""
     grid = Grid.regular(0.75)
     shores: Any = contourpy.contour_generator(grid.lon, grid.lat, land_fraction(grid)).lines(0.5)
-    return np.concatenate([np.vstack([shore, [np.nan, np.nan]]) for shore in shores if len(shore) > 6])
+    return np.concatenate(
+        [np.vstack([shore, [np.nan, np.nan]]) for shore in shores if len(shore) > 6]
+    )
 
 
 @functools.cache
@@ -89,7 +95,12 @@ def _lines(projection: Projection) -> tuple[Floats, Floats]:
     """The frame of the map, and the coastlines inside it, each as (2, point)."""
     south, north, west, east = projection.box
     along, up = np.linspace(west, east, 121), np.linspace(south, north, 61)
-    sides = [(along, south), (east, up), (along[::-1], north), (west, up[::-1])]
+    sides: list[tuple[Any, Any]] = [
+        (along, south),
+        (east, up),
+        (along[::-1], north),
+        (west, up[::-1]),
+    ]
     if isinstance(projection, Polar) and east - west == 360:
         sides = [(along, min(south, north, key=abs))]
     frame = np.hstack([projection.forward(*np.broadcast_arrays(*side)) for side in sides])
@@ -99,11 +110,14 @@ def _lines(projection: Projection) -> tuple[Floats, Floats]:
 
 @functools.lru_cache(maxsize=32)
 def _cells_under_pixels(projection: Projection, grid: Grid, width: int) -> np.ndarray:
-    """Flat indices into the grid; one past the last where it has no cell, and two outside the map."""
+    """Flat indices into the grid: one past the end where it has no cell, and two off the map."""
     frame, _ = _lines(projection)
     (left, bottom), (wide, high) = frame.min(1), np.ptp(frame, axis=1)
     counts = width, round(width * high / wide)
-    x, y = (start + (np.arange(n) + 0.5) / n * size for start, n, size in zip((left, bottom), counts, (wide, high), strict=True))
+    x, y = (
+        start + (np.arange(n) + 0.5) / n * size
+        for start, n, size in zip((left, bottom), counts, (wide, high), strict=True)
+    )
     lon, lat = projection.inverse(*np.meshgrid(x, y))
     row = (np.searchsorted(grid.lat_bounds[:, 0], lat) - 1).clip(0)
     west = grid.lon_bounds[:, 0]
@@ -113,10 +127,20 @@ def _cells_under_pixels(projection: Projection, grid: Grid, width: int) -> np.nd
     in_cell = (lat >= grid.lat_bounds[row, 0] - slack) & (lat <= grid.lat_bounds[row, 1] + slack)
     in_cell &= (lon - west[column]) % 360 <= np.diff(grid.lon_bounds)[column, 0] + 1e-3
     size = grid.areas.size
-    return np.where(_inside(projection.box, lon, lat), np.where(in_cell, row * grid.lon.size + column, size), size + 1)
+    return np.where(
+        _inside(projection.box, lon, lat),
+        np.where(in_cell, row * grid.lon.size + column, size),
+        size + 1,
+    )
 
 
-def draw_map(axes: Axes, field: xr.DataArray, colours: ScalarMappable, title: str = "", projection: Projection = WORLD) -> None:
+def draw_map(
+    axes: Axes,
+    field: xr.DataArray,
+    colours: ScalarMappable,
+    title: str = "",
+    projection: Projection = WORLD,
+) -> None:
     """Each cell in one colour, and grey where there is no value."""
     values = field.transpose("lat", "lon").values.ravel()
     palette = np.where(np.isnan(values)[:, None], _NO_VALUE, colours.to_rgba(values, bytes=True))
@@ -146,7 +170,9 @@ def map_panels(rows: int, columns: int, title: str = "", width: float = 11) -> t
     return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing)
 
 
-def colour_bar(figure: Figure, colours: ScalarMappable, centre: float, label: str, width: float = 0.26) -> None:
+def colour_bar(
+    figure: Figure, colours: ScalarMappable, centre: float, label: str, width: float = 0.26
+) -> None:
     """Below the maps, at `centre` of the figure's width."""
     inch = 1 / figure.get_figheight()
     axes = figure.add_axes((centre - width / 2, 0.46 * inch, width, 0.12 * inch))

@@ -23,7 +23,7 @@ from earthmark.pipelines.sample.layouts import (
 )
 from earthmark.pipelines.sample.world import Flaws, World
 
-YEARS = {"mon": range(1991, 2011), "day": range(2001, 2006)}
+YEARS = {"mon": range(1999, 2011), "day": range(2001, 2006)}
 BLOW_UP = 12 * 2007 + 5  # June 2007, in months from January of year 0
 
 
@@ -40,20 +40,30 @@ class Run(NamedTuple):
     dataset: str
     weather: str
     flaws: Flaws
-    grid: Grid
+    grid: Callable[[int], Grid]  # from its number of rows
+    rows: int
     calendar: str
     write: Callable[[World, xr.Dataset, Path], None]
     variables: tuple[str, ...] = ("tas", "ts", "psl", "pr", *ALOFT)
     blows_up: bool = False
 
 
-def _cmip(model: str, number: int, flaws: Flaws, grid: Grid, calendar: str, **more: object) -> Run:
+def _pole_centred(rows: int) -> Grid:
+    return _grid(np.linspace(-90, 90, rows + 1), 2 * rows)
+
+
+def _regular(rows: int) -> Grid:
+    return Grid.regular(180 / rows)
+
+
+def _cmip(
+    model: str, number: int, flaws: Flaws, grid: Callable[[int], Grid], rows: int, calendar: str
+) -> Run:
     member = f"r{number}i1p1f1"
     write = partial(write_cmip, model=model, member=member)
-    return Run(model, f"{model} {member}", flaws, grid, calendar, write)._replace(**more)  # type: ignore[arg-type]
+    return Run(model, f"{model} {member}", flaws, grid, rows, calendar, write)
 
 
-POLE_CENTRED = _grid(np.linspace(-90, 90, 37), 72)
 ASTER = Flaws(
     warm_bias=1.0,
     warm_pool=2.0,
@@ -90,7 +100,8 @@ RUNS = [
         "Reanalysis",
         "truth",
         Flaws(),
-        POLE_CENTRED,
+        _pole_centred,
+        72,
         "standard",
         write_era5,
         ("tas", "ts", "psl", *ALOFT),
@@ -99,21 +110,23 @@ RUNS = [
         "Reanalysis-B",
         "truth",
         Flaws(warm_bias=0.1),
-        POLE_CENTRED,
+        _pole_centred,
+        72,
         "standard",
         partial(write_zarr, zarr_format=2),
         ("tas",),
     ),
-    Run("Rain", "truth", Flaws(), POLE_CENTRED, "standard", write_gpcp, ("pr",)),
-    _cmip("Aster", 1, ASTER, _gaussian(32), "noleap"),
-    _cmip("Aster", 2, ASTER, _gaussian(32), "noleap", blows_up=True),
-    _cmip("Aster-HR", 1, ASTER_HR, _gaussian(48), "noleap"),
-    _cmip("Birch", 1, BIRCH, Grid.regular(5), "360_day"),
+    Run("Rain", "truth", Flaws(), _pole_centred, 72, "standard", write_gpcp, ("pr",)),
+    _cmip("Aster", 1, ASTER, _gaussian, 64, "noleap"),
+    _cmip("Aster", 2, ASTER, _gaussian, 64, "noleap")._replace(blows_up=True),
+    _cmip("Aster-HR", 1, ASTER_HR, _gaussian, 80, "noleap"),
+    _cmip("Birch", 1, BIRCH, _regular, 72, "360_day"),
     Run(
         "Cedar",
         "Cedar",
         CEDAR,
-        POLE_CENTRED,
+        _pole_centred,
+        72,
         "proleptic_gregorian",
         partial(write_zarr, zarr_format=3),
     ),
@@ -128,11 +141,12 @@ def write_sample(path: str) -> Path:
     for run in with_progress("Generating", RUNS, len(RUNS)):
         (root / run.dataset).mkdir(parents=True, exist_ok=True)
         for frequency, years in YEARS.items():
+            grid = run.grid(run.rows if frequency == "mon" else run.rows // 2)  # to keep it small
             world = World(
                 run.dataset + run.weather,
                 run.weather,
                 run.flaws,
-                run.grid,
+                grid,
                 Timeline(run.calendar, frequency),
                 years,
             )

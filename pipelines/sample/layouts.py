@@ -14,7 +14,7 @@ from earthmark.units import GRAVITY
 from earthmark.variables import VARIABLES
 
 LEVELS = (850, 200)
-ALOFT = ("ta", "ua", "va", "zg")
+ALOFT = ("ua", "zg")
 
 
 def fields(world: World, names: tuple[str, ...]) -> xr.Dataset:
@@ -68,15 +68,13 @@ def write_cmip(world: World, dataset: xr.Dataset, folder: Path, model: str, memb
             one[name][:, 0] = np.where(underground, np.nan, one[name][:, 0])
         path = folder / f"{name}_{table}_{model}_amip_{member}_gn_{first}-{last}.nc"
         one.to_netcdf(path, engine="h5netcdf", encoding={name: {"_FillValue": 1e20}})
-    land = xr.DataArray(
-        100 * land_fraction(world.grid),
-        [dataset.lat, dataset.lon],
-        name="sftlf",
-        attrs={"units": "%"},
-    )
-    land.to_dataset().assign_attrs(identity).to_netcdf(
-        folder / f"sftlf_fx_{model}_amip.nc", engine="h5netcdf"
-    )
+    if table == "day":
+        land = xr.DataArray(
+            100 * land_fraction(world.grid), [dataset.lat, dataset.lon], attrs={"units": "%"}
+        )
+        xr.Dataset({"sftlf": land}, attrs=identity).to_netcdf(
+            folder / f"sftlf_fx_{model}_amip.nc", engine="h5netcdf"
+        )
 
 
 def write_era5(world: World, dataset: xr.Dataset, folder: Path) -> None:
@@ -87,9 +85,7 @@ def write_era5(world: World, dataset: xr.Dataset, folder: Path) -> None:
         "tas": "t2m",
         "ts": "skt",
         "psl": "msl",
-        "ta": "t",
         "ua": "u",
-        "va": "v",
         "zg": "z",
         "lat": "latitude",
         "lon": "longitude",

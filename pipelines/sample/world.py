@@ -135,8 +135,8 @@ class World:
         if self.timeline.frequency == "day":
             day = np.arange(self.slots.size)[:, None, None]
             wave = np.cos(2 * np.radians(self.grid.lon) - 2 * np.pi * day / 47)
-            rain = rain * (1 + 0.16 * self.flaws.mjo * self.bump(0, 120, 14, 80) * wave)
-        spread = 0.6 if self.timeline.frequency == "day" else 0.2
+            rain = rain * (1 + 0.4 * self.flaws.mjo * self.bump(0, 120, 14, 80) * wave)
+        spread = 0.4 if self.timeline.frequency == "day" else 0.2
         return self.flaws.rain * rain * np.exp(spread * self.noise("pr") - spread**2 / 2) / 86400
 
     def _eddies(self, number: int) -> Floats:
@@ -150,14 +150,7 @@ class World:
         high, tropics, season = hpa < 500, np.cos(self.lat) ** 2, self.summer * np.sin(self.lat)
         jet = self.flaws.wind * (np.sin(2 * self.lat) ** 2 * (1 - 0.4 * season) - 0.35 * tropics**4)
         climate, spread = {
-            "ta": (
-                (215 + 6 * tropics if high else 256 + 35 * tropics)
-                + 8 * season
-                + self.flaws.warm_bias,
-                0.8,
-            ),
             "ua": ((28 if high else 9) * jet, 2 if high else 1),
-            "va": ((-2 if high else 1.5) * self.summer * tropics**6, 1.5 if high else 0.7),
             "zg": (
                 (11100 + 1350 * tropics + 300 * season, 35)
                 if high

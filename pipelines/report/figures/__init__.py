@@ -80,14 +80,18 @@ def by_reference(datasets: Iterable[xr.Dataset]) -> dict[tuple[str, str], list[x
     return groups
 
 
-def with_labels(ours: pd.DataFrame, crowd: pd.DataFrame, column: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def with_labels(
+    ours: pd.DataFrame, crowd: pd.DataFrame, column: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Label the models' rows by a column, and by the reference where that has several.
 
     The crowd is kept only under labels that our rows have.
     """
     ours = ours[ours.dataset != ours.reference]
     ambiguous = ours.groupby(column).reference.transform("nunique") > 1
-    ours = ours.assign(label=ours[column].where(~ambiguous, ours[column] + " (" + ours.reference + ")"))
+    ours = ours.assign(
+        label=ours[column].where(~ambiguous, ours[column] + " (" + ours.reference + ")")
+    )
     return ours, crowd.merge(ours[[column, "label"]].drop_duplicates())
 
 
@@ -99,7 +103,9 @@ def backdrop(crowd: pd.DataFrame, where: str = "In grey") -> str:
     return f" {where}: {crowd.archive.iloc[0]}, as PMP scored it against {references}."
 
 
-def gallery(maps: Mapping[str, xr.DataArray], colours: ScalarMappable, title: str, units: str) -> Figure:
+def gallery(
+    maps: Mapping[str, xr.DataArray], colours: ScalarMappable, title: str, units: str
+) -> Figure:
     """World maps with one colour scale, each under its name."""
     columns = 2 if len(maps) in (2, 4) else min(len(maps), 3)
     figure, panels = map_panels(math.ceil(len(maps) / columns), columns, title)

@@ -18,11 +18,26 @@ SECTION = DIAGNOSTIC.title
 def plates(results: Results) -> Iterator[Plate]:
     for (variable, reference), models in by_reference(results.datasets("enso")).items():
         if variable == "ts":
-            caption = "The monthly anomaly of sea surface temperature in 5°S-5°N, 170-120°W, with a line for each member."
-            yield Plate(SECTION, f"Niño 3.4 index, against {reference}", caption, index_series, (models,))
-        caption = "How the field changes with each kelvin of the dataset's own Niño 3.4 index. An ensemble shows its mean."
+            caption = (
+                "The monthly anomaly of sea surface temperature in 5°S-5°N, 170-120°W, with "
+                "a line for each member."
+            )
+            yield Plate(
+                SECTION, f"Niño 3.4 index, against {reference}", caption, index_series, (models,)
+            )
+        caption = (
+            "How the field changes with each kelvin of the dataset's own Niño 3.4 index. An "
+            "ensemble shows its mean."
+        )
         title = f"{variable} regressed on Niño 3.4, against {reference}"
-        yield Plate(SECTION, title, caption, regression_maps, (models,), "" if variable == "pr" else "Regression maps of other fields")
+        yield Plate(
+            SECTION,
+            title,
+            caption,
+            regression_maps,
+            (models,),
+            "" if variable == "pr" else "Regression maps of other fields",
+        )
 
 
 def index_series(models: Sequence[xr.Dataset]) -> Figure:
@@ -30,10 +45,24 @@ def index_series(models: Sequence[xr.Dataset]) -> Figure:
     looks = styles([fields.dataset for fields in models])
     for axes, fields in zip(figure.subplots(len(models), squeeze=False)[:, 0], models, strict=True):
         shift = fields.year[0] - fields.reference_year[0]
-        observed = fields.attrs["reference"] + (f", from {int(fields.reference_year[0])}" if shift else "")
-        (line,) = axes.plot(fields.reference_year + shift, fields.reference_index, color="black", linewidth=1.8)
-        members = axes.plot(fields.year, fields.model_index.transpose("year", ...), color=looks[fields.dataset]["color"], linewidth=0.9)
-        axes.legend([members[0], line], [fields.dataset, observed], loc="center left", bbox_to_anchor=(1, 0.5))
+        observed = fields.attrs["reference"] + (
+            f", from {int(fields.reference_year[0])}" if shift else ""
+        )
+        (line,) = axes.plot(
+            fields.reference_year + shift, fields.reference_index, color="black", linewidth=1.8
+        )
+        members = axes.plot(
+            fields.year,
+            fields.model_index.transpose("year", ...),
+            color=looks[fields.dataset]["color"],
+            linewidth=0.9,
+        )
+        axes.legend(
+            [members[0], line],
+            [fields.dataset, observed],
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+        )
         axes.set_ylabel("K")
         axes.locator_params("x", integer=True)
     return figure
@@ -42,6 +71,14 @@ def index_series(models: Sequence[xr.Dataset]) -> Figure:
 def regression_maps(models: Sequence[xr.Dataset]) -> Figure:
     longest = max(models, key=lambda fields: fields.years)
     maps = {f"{longest.attrs['reference']} ({longest.years})": longest.reference}
-    maps |= {f"{fields.dataset} ({fields.years})": fields.model.mean("member", skipna=False) for fields in models}
+    maps |= {
+        f"{fields.dataset} ({fields.years})": fields.model.mean("member", skipna=False)
+        for fields in models
+    }
     colours = centred("BrBG" if longest.variable == "pr" else "RdBu_r", *maps.values())
-    return gallery(maps, colours, f"{describe(longest.variable).long_name} regressed on Niño 3.4", longest.reference.units)
+    return gallery(
+        maps,
+        colours,
+        f"{describe(longest.variable).long_name} regressed on Niño 3.4",
+        longest.reference.units,
+    )

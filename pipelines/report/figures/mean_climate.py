@@ -18,29 +18,54 @@ SECTION = DIAGNOSTIC.title
 
 
 def plates(results: Results) -> Iterator[Plate]:
-    ours, crowd = with_labels(results.select("mean_climate", region="global"), results.crowd("mean_climate"), "variable")
+    ours, crowd = with_labels(
+        results.select("mean_climate", region="global"), results.crowd("mean_climate"), "variable"
+    )
     crowd = crowd[crowd.region == "global"]
     for statistic, name in (("rms_xy", "RMSE"), ("mae_xy", "MAE")):
         if ours.season.isin(SEASONS).any():
             yield _portrait(ours, crowd, statistic, name)
     errors = tuple(rows[rows.statistic == "rms_xyt"] for rows in (ours, crowd))
     if len(errors[0]):
-        caption = "The global error over space and the 12 months. Each axis is centred on its median, and lower is better."
-        yield Plate(SECTION, "Space-time RMSE", caption + backdrop(errors[1]), parallel_coordinates, errors)
-    for season in ("ann", *SEASONS):
-        points = tuple(r[(r.season == season) & r.statistic.isin(["std_xy", "std-obs_xy", "cor_xy"])] for r in (ours, crowd))
         caption = (
-            "The angle gives the global pattern correlation, and the radius the spatial standard deviation "
+            "The global error over space and the 12 months. Each axis is centred on its "
+            "median, and lower is better."
+        )
+        yield Plate(
+            SECTION, "Space-time RMSE", caption + backdrop(errors[1]), parallel_coordinates, errors
+        )
+    for season in ("ann", *SEASONS):
+        points = tuple(
+            r[(r.season == season) & r.statistic.isin(["std_xy", "std-obs_xy", "cor_xy"])]
+            for r in (ours, crowd)
+        )
+        caption = (
+            "The angle gives the global pattern correlation, and the radius the spatial "
+            "standard deviation "
             "over the reference's. The star is perfect, and dotted arcs join equal centred errors."
         )
         if (points[0].statistic == "cor_xy").any():
             group = "" if season == "ann" else "Taylor diagrams by season"
-            yield Plate(SECTION, f"Taylor diagrams, {season.upper()}", caption + backdrop(points[1]), taylor_diagrams, points, group)
+            yield Plate(
+                SECTION,
+                f"Taylor diagrams, {season.upper()}",
+                caption + backdrop(points[1]),
+                taylor_diagrams,
+                points,
+                group,
+            )
     for fields in results.datasets("mean_climate"):
         caption = "Bias is model minus reference, on the 2.5° grid. Grey cells have no value."
         for name, seasons in (("annual", ["ann"]), ("seasonal", SEASONS)):
             title = f"{fields.variable}, {name} mean, {pair(fields)}"
-            yield Plate(SECTION, title, caption, climatology_maps, (fields, seasons), f"Maps of {fields.variable}")
+            yield Plate(
+                SECTION,
+                title,
+                caption,
+                climatology_maps,
+                (fields, seasons),
+                f"Maps of {fields.variable}",
+            )
 
 
 def climatology_maps(fields: xr.Dataset, seasons: Sequence[str]) -> Figure:
@@ -72,15 +97,37 @@ def _portrait(ours: pd.DataFrame, crowd: pd.DataFrame, statistic: str, name: str
     triangles = "Each triangle is a season, and grey has no value."
     if len(models) == 1:
         caption = (
-            f"With one model there is no median, so its global {name} is divided by the reference's "
+            f"With one model there is no median, so its global {name} is divided by the "
+            "reference's "
             f"spatial standard deviation. Paler is better. {triangles}"
         )
-        relative = (errors / cells(ours, "std-obs_xy").where(lambda spread: spread > 0)).swaplevel(0, 1)
-        return Plate(SECTION, f"Portrait plot of {name}", caption, portrait, (relative, f"{name} / σ of the reference", Normalize(0, 1), "Oranges"))
+        relative = (errors / cells(ours, "std-obs_xy").where(lambda spread: spread > 0)).swaplevel(
+            0, 1
+        )
+        return Plate(
+            SECTION,
+            f"Portrait plot of {name}",
+            caption,
+            portrait,
+            (relative, f"{name} / σ of the reference", Normalize(0, 1), "Oranges"),
+        )
     median = errors.groupby(["label", "season"]).transform("median")
     relative = ((errors - median) / median).where(errors != median, 0)
-    caption = f"Global {name} against the median of the models shown. Blue is better than the median, and red worse. {triangles}"
+    caption = (
+        f"Global {name} against the median of the models shown. Blue is better than the "
+        f"median, and red worse. {triangles}"
+    )
     if divide:
-        caption += backdrop(crowd, "Left of the line") + " PMP weighs a season's months otherwise, which moves its errors by up to 2 %."
-    arguments = relative, f"({name} − median) / median", Normalize(-0.5, 0.5), "RdBu_r", models, divide
+        caption += (
+            backdrop(crowd, "Left of the line")
+            + " PMP weighs a season's months otherwise, which moves its errors by up to 2 %."
+        )
+    arguments = (
+        relative,
+        f"({name} − median) / median",
+        Normalize(-0.5, 0.5),
+        "RdBu_r",
+        models,
+        divide,
+    )
     return Plate(SECTION, f"Portrait plot of {name}", caption, portrait, arguments)

@@ -19,17 +19,28 @@ from earthmark.pipelines.results import Results
 def plates(results: Results) -> Iterator[Plate]:
     for fields in results.datasets("monsoon_domain"):
         caption = (
-            f"Local summer minus winter rain. A cell is monsoonal above {THRESHOLD} mm/day: on both sides "
-            "(a hit), only in the reference (a miss), or only in the model (a false alarm). An ensemble shows its mean."
+            f"Local summer minus winter rain. A cell is monsoonal above {THRESHOLD} "
+            "mm/day: on both sides "
+            "(a hit), only in the reference (a miss), or only in the model (a false "
+            "alarm). An ensemble shows its mean."
         )
-        yield Plate(DIAGNOSTIC.title, f"Annual range, {pair(fields)}", caption, annual_range_maps, (fields,), pair(fields))
+        yield Plate(
+            DIAGNOSTIC.title,
+            f"Annual range, {pair(fields)}",
+            caption,
+            annual_range_maps,
+            (fields,),
+            pair(fields),
+        )
 
 
 def annual_range_maps(fields: xr.Dataset) -> Figure:
     model, box = fields.model.mean("member", skipna=False), DOMAINS["AllM"]
     colours, belt = ScalarMappable(Normalize(0, 12), "Blues"), EqualEarth(box)
     figure = Figure(figsize=(10, 7.9))
-    top, bottom = figure.subplots(2, gridspec_kw={"left": 0.01, "right": 0.99, "top": 0.96, "bottom": 0.1, "hspace": 0.1})
+    top, bottom = figure.subplots(
+        2, gridspec_kw={"left": 0.01, "right": 0.99, "top": 0.96, "bottom": 0.1, "hspace": 0.1}
+    )
     draw_map(top, fields.reference, colours, f"{fields.attrs['reference']} ({fields.years})", belt)
     draw_map(bottom, model, colours, fields.dataset, belt)
     x, y = belt.forward(*np.meshgrid(COMMON_GRID.lon, COMMON_GRID.lat))
@@ -41,7 +52,14 @@ def annual_range_maps(fields: xr.Dataset) -> Figure:
         ("false alarm", m & ~o, "^", COLOURS[2]),
     ):
         shown = cells & scored
-        bottom.plot(x[shown], y[shown], marker, color=colour, markersize=2.8, label=f"{name} ({shown.sum()})")
+        bottom.plot(
+            x[shown],
+            y[shown],
+            marker,
+            color=colour,
+            markersize=2.8,
+            label=f"{name} ({shown.sum()})",
+        )
     figure.legend(loc="center", bbox_to_anchor=(0.73, 0.06), ncols=3, markerscale=2)
     colour_bar(figure, colours, 0.26, "mm/day", width=0.4)
     return figure

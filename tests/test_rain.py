@@ -1,0 +1,170 @@
+"""The diagnostics of daily rain, on planted signals."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from builders import changed, climate, notes, row, score, write
+from scipy import signal
+
+import earthmark
+from earthmark.grids import Grid
+from earthmark.pipelines.diagnostics.monsoon_onset import pentad_means
+from earthmark.pipelines.diagnostics.precip_variability import GRID, welch
+from earthmark.regions import is_land
+
+COARSE = Grid.regular(5)
+
+
+def rain(signal, years=range(2001, 2005), grid=COARSE, **options):
+    """`signal(days, dates)` in mm/day, for days (time, 1, 1) since the start."""
+    options = {"frequency": "day", "lat": grid.lat, "lon": grid.lon} | options
+    dataset = climate("pr", years, **options)
+    days = (dataset.time.values - dataset.time_bnds.values[0, 0])[:, None, None]
+    return changed(dataset, "pr", signal(days, xr.decode_cf(dataset).time.dt) / 86400)
+
+
+def wave(east, west):
+    def travelling(days, _):
+        phase = 2 * np.pi * days / 47
+        return (
+            5
+            + east * np.cos(2 * np.radians(COARSE.lon) - phase)
+            + west * np.cos(2 * np.radians(COARSE.lon) + phase)
+        )
+
+    return travelling
+
+
+def test_mjo_powers_go_with_the_squared_amplitudes():
+    model = rain(wave(2, 1), calendar="360_day")
+    model.pr[400] = np.nan
+    results = score(model, rain(wave(1, 1), calendar="360_day"), only="mjo")
+    for season in ("ndjfma", "mjjaso"):
+        assert row(results, "east_west_power_ratio", "tropics", season).value == pytest.approx(
+            4, rel=0.01
+        )
+        assert row(
+            results, "east_power_normalized_by_observation", "tropics", season
+        ).value == pytest.approx(4, rel=0.01)
+        assert row(
+            results, "east_west_power_ratio", "tropics", season, dataset="truth"
+        ).value == pytest.approx(1)
+    assert "gaps on 1 days are filled" in notes(results)
+
+
+@pytest.mark.parametrize(("first_month", "leap_pentad"), [(1, 11), (7, 48)])
+def test_the_pentad_of_29_february_has_six_days(first_month, leap_pentad):
+    dates = xr.date_range("2003-01-01", "2005-12-31", use_cftime=True)
+    series = xr.DataArray(
+        6.0 * (dates.strftime("%m-%d") == "02-29") + (dates.strftime("%m-%d") == "03-03") * 5,
+        {"time": dates},
+    )
+    pentads = pentad_means(series, first_month)
+    assert pentads.shape == (3 - (first_month > 1), 73)
+    assert pentads[:, leap_pentad].sum() == 1
+    np.testing.assert_array_equal(pentads[:, leap_pentad + 1], 1)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_a_wet_season_has_its_onset_and_decay(calendar):
+    def summer(first):
+        return lambda _, dates: (
+            0.001 + 10 * np.isin(dates.month, range(first, first + 4))[:, None, None]
+        )
+
+    results = score(rain(summer(7), calendar=calendar), rain(summer(6)), only="monsoon_onset")
+    # A fifth of 1 June to 30 September has passed on 25 June, which is in pentad 35.
+    assert row(results, "onset_index", "AIR", dataset="truth").value == 35
+    assert row(results, "onset_index", "AIR").value == pytest.approx(41, abs=1)
+    assert row(results, "slope", "Sahel").value == pytest.approx(5 / 123, rel=0.03)
+
+
+def test_land_regions_weigh_cells_by_the_datasets_own_land_fraction():
+    west = COARSE.lon < 75
+    series = rain(
+        lambda _, dates: 0.5 + 10.0 * (dates.month.values[:, None, None] == np.where(west, 3, 9))
+    )
+    onsets = []
+    for land in (west, ~west):
+        fraction = (
+            ("lat", "lon"),
+            np.broadcast_to(np.where(land, 100.0, 2), COARSE.shape),
+            {"units": "%"},
+        )
+        results = score(series.assign(sftlf=fraction), series, only="monsoon_onset")
+        onsets.append(row(results, "onset_index", "AIR").value)
+    assert onsets[0] < 18 < 35 < onsets[1]
+
+
+def test_monsoon_domains_count_hits_misses_and_false_alarms():
+    def monsoon(west):
+        cells = np.outer(abs(COARSE.lat - 15) < 10, (COARSE.lon > west) & (COARSE.lon < west + 40))
+        return rain(
+            lambda _, dates: 1 + 6 * cells * np.isin(dates.month, range(5, 10))[:, None, None],
+            frequency="mon",
+        )
+
+    results = score(monsoon(80), monsoon(70), only="monsoon_domain")
+    assert row(results, "threat_score", "ASM").value == pytest.approx(30 / 50)
+
+
+@pytest.mark.parametrize("length", [200, 365])
+def test_welch_over_several_segments_is_scipys(length):
+    series = np.random.default_rng(0).exponential(size=(1000, 3))
+    _, expected = signal.welch(series, nperseg=length, scaling="spectrum", axis=0)
+    np.testing.assert_allclose(welch(series, length), expected)
+
+
+def test_an_annual_cycle_over_land_in_a_record_of_three_segments():
+    tropics = GRID.take_rows(abs(GRID.lat) < 30)
+
+    def cycle(amplitude):
+        return rain(
+            lambda days, _: 5 + amplitude * np.cos(2 * np.pi * days / 365),
+            range(1981, 2001),
+            tropics,
+            calendar="noleap",
+        )
+
+    results = score(cycle(np.where(is_land(tropics), 4, 1)), cycle(2), only="precip_variability")
+    assert row(results, "forced_annual_power", "Land_30S30N").value == pytest.approx(
+        4**2 / 2, rel=1e-4
+    )
+    assert row(results, "forced_annual_ratio", "Ocean_30S30N").value == pytest.approx(
+        1 / 4, rel=1e-4
+    )
+    assert row(results, "unforced_interannual_power", "Total_30S30N").value < 1e-9
+    assert "Total_50S50N" not in set(results.metrics.region)
+
+
+def test_short_records_share_one_segment_length_and_three_hourly_rain_has_a_diurnal_cycle():
+    def diurnal(name, amplitude, calendar):
+        cycle = rain(
+            lambda days, _: 5 + amplitude * np.cos(2 * np.pi * days),
+            range(2001, 2004),
+            Grid.regular(30),
+            frequency="3hr",
+            calendar=calendar,
+        )
+        return write(cycle, f"{name}.nc")
+
+    datasets = {
+        "model": {"role": "model", "path": diurnal("model", 3, "360_day")},
+        "truth": {"role": "reference", "path": diurnal("truth", 1, "standard")},
+    }
+    results = earthmark.run(
+        {"datasets": datasets, "diagnostics": [{"precip_variability": {"frequency": "3hr"}}]},
+        report=False,
+    )
+    assert row(results, "forced_diurnal_ratio", "Total_90S90N").value == pytest.approx(9, rel=1e-4)
+    assert "segments of 1080 days" in notes(results)
+
+
+def test_a_missing_day_is_filled_and_not_closed_up():
+    whole = rain(
+        lambda days, _: 5 + np.cos(2 * np.pi * days / 50) + np.cos(2 * np.pi * days / 365.25),
+        grid=Grid.regular(30),
+    )
+    results = score(whole.drop_isel(time=[0, 500, 501]), whole, only="precip_variability")
+    for band in ("forced_annual", "unforced_sub-seasonal"):
+        assert row(results, f"{band}_ratio", "Total_50S50N").value == pytest.approx(1, abs=0.01)
