@@ -95,26 +95,12 @@ def reading_seconds(files: list[Path]) -> float:
 
 def arithmetic_seconds(data: Path, name: str) -> float:
     """The diagnostic's own functions on arrays in memory, on one thread."""
-    diagnostic, seconds = diagnostics()[name], 0.0
-    settings = diagnostic.settings()
+    seconds = 0.0
     sides = [earthmark.open(data / side / FAMILIES[name]) for side in SIDES]
     for variable in map(str, sides[0].data_vars):
-        reduced = []
-        for side in sides:
-            field = side[variable].compute()
-            field.coords["land"] = ("lat", "lon"), land_fraction(Grid.of(field))
-            start = time.perf_counter()
-            needs = diagnostic.needs(variable, settings)
-            reduced.append(
-                xr.merge(
-                    [need.statistic.reduce(field) for need in needs],
-                    compat="override",
-                    combine_attrs="override",
-                )
-            )
-            seconds += time.perf_counter() - start
+        loaded = [side[[variable]].compute() for side in sides]
         start = time.perf_counter()
-        diagnostic.score(*reduced, variable, settings)
+        diagnostics()[name](*loaded, variable)
         seconds += time.perf_counter() - start
     return seconds
 

@@ -14,7 +14,7 @@ from earthmark.pipelines.arrays import Array, years_with_data
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.ingest import Holdings
 from earthmark.pipelines.ledger import Ledger
-from earthmark.pipelines.statistics import Statistic
+from earthmark.pipelines.statistics import Statistic, with_land
 from earthmark.regions import land_fraction
 from earthmark.store import make_key
 
@@ -54,13 +54,7 @@ class Reduction:
     def lazy(self, holdings: Holdings) -> xr.Dataset:
         field = holdings.field(self.array, self.years)
         if self.statistic.uses_land:
-            grid = Grid.of(field)
-            if self.land:
-                percent = holdings.field(self.land, ()).compute(scheduler="synchronous")
-                land = regrid(percent, grid).fillna(0).values / 100
-            else:
-                land = land_fraction(grid)
-            field = field.assign_coords(land=(("lat", "lon"), land))
+            field = with_land(field, holdings.field(self.land, ()) if self.land else None)
         return self.statistic.reduce(field)
 
     def __str__(self) -> str:

@@ -13,6 +13,7 @@ import xarray as xr
 from earthmark.averages import group_sums, ratio
 from earthmark.grids import Floats, Grid, regrid, transform_maps
 from earthmark.pipelines.measures import area_mean
+from earthmark.regions import land_fraction
 from earthmark.variables import reported_units
 
 
@@ -35,6 +36,16 @@ class Statistic:
     def for_span(self, days: int) -> Self:
         """The statistic for a pair whose shorter record has this many days."""
         return self
+
+
+def with_land(field: xr.DataArray, sftlf: xr.DataArray | None) -> xr.DataArray:
+    """Give a field the coordinate `land`: the dataset's own land fraction, or else GSHHG's."""
+    grid = Grid.of(field)
+    if sftlf is None:
+        land = land_fraction(grid)
+    else:
+        land = regrid(sftlf.compute(scheduler="synchronous"), grid).fillna(0).values / 100
+    return field.assign_coords(land=(("lat", "lon"), land))
 
 
 def in_reported_units(values: xr.DataArray, variable: object) -> xr.DataArray:

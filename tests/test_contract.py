@@ -109,3 +109,14 @@ def test_chunks_axis_order_and_longitudes_do_not_change_the_answer(
 def test_it_is_documented_and_has_a_headline(name, sides):
     assert f"## `{name}`" in (Path(__file__).parents[1] / "docs/diagnostics.md").read_text()
     assert diagnostics()[name].title in score(*sides, only=name).summary()
+
+
+@every_diagnostic
+def test_called_on_xarray_objects_it_gives_the_same_numbers(name, sides):
+    diagnostic = diagnostics()[name]
+    variable = (*diagnostic.variables, "pr")[0]
+    (frequency, *_) = diagnostic.needs(variable, diagnostic.settings())[0].statistic.frequencies
+    scores = diagnostic(*(earthmark.open(side, frequency=frequency) for side in sides), variable)
+    found = {m[:3]: m.value for m in scores.metrics if not m.of_reference and np.isfinite(m.value)}
+    rows = score(*sides, only=name).metrics.query("dataset == 'model' and variable == @variable")
+    assert found == pytest.approx(rows.set_index(["region", "season", "statistic"]).value.to_dict(), rel=1e-5, abs=1e-6)

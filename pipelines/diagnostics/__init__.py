@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from earthmark.pipelines.statistics import Statistic
+from earthmark.calendars import Timeline
+from earthmark.errors import Unsuitable
+from earthmark.pipelines.statistics import Statistic, with_land
 from earthmark.study import DiagnosticSettings
 
 
@@ -64,6 +66,35 @@ class Diagnostic:
     min_years: int = 1
     unbroken: bool = False  # whether the years must follow each other with no month missing
     version: int = 1  # raise it when the scores change
+
+    def __call__(self, model: xr.Dataset, reference: xr.Dataset, variable: str, **options: Any) -> Scores:
+        """Score a variable of two datasets from `earthmark.open`, over all the years they hold."""
+        settings = self.settings.parse(options, self.name)
+        days = min(_length_in_days(side) for side in (model, reference))
+        sides = []
+        for side in (model, reference):
+            statistics = []
+            for need in self.needs(variable, settings):
+                names = need.variables or (variable, self.stand_ins.get(variable, variable))
+                statistics.append(_reduce(need.statistic.for_span(days), side, names))
+            sides.append(xr.merge(statistics, compat="override", combine_attrs="override").compute())
+        return self.score(sides[0], sides[1], variable, settings)
+
+
+def _length_in_days(dataset: xr.Dataset) -> int:
+    first, last = dataset.time.dt.year.values[[0, -1]]
+    return Timeline(dataset.time.dt.calendar, "day").span(first, last).size
+
+
+def _reduce(statistic: Statistic, dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    name = next((name for name in names if name in dataset), None)
+    frequency = dataset.attrs.get("frequency", "").replace("monC", "clim")
+    if name is None or frequency not in statistic.frequencies:
+        raise Unsuitable(f"it needs {' or '.join(names)} at the frequency {statistic.frequencies[0]}.")
+    first, last = dataset.time.dt.year.values[[0, -1]]
+    if dataset.time.size != Timeline(dataset.time.dt.calendar, frequency).span(first, last).size:
+        raise Unsuitable('it needs whole years. Select them, as in `.sel(time=slice("1981", "2013"))`.')
+    return statistic.reduce(with_land(dataset[name], dataset.get("sftlf")) if statistic.uses_land else dataset[name])
 
 
 @functools.cache
