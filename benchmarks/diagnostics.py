@@ -17,13 +17,10 @@ from typing import NamedTuple
 
 import netCDF4
 import pandas as pd
-import xarray as xr
 from threadpoolctl import threadpool_limits
 
 import earthmark
-from earthmark.grids import Grid
 from earthmark.pipelines.diagnostics import diagnostics
-from earthmark.regions import land_fraction
 
 HERE = Path(__file__).parent
 SIDES = ("model", "reference")

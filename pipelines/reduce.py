@@ -8,14 +8,12 @@ from typing import Self
 import xarray as xr
 from distributed import Future
 
-from earthmark.grids import Grid, regrid
 from earthmark.periods import Years, spell
 from earthmark.pipelines.arrays import Array, years_with_data
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.ingest import Holdings
 from earthmark.pipelines.ledger import Ledger
 from earthmark.pipelines.statistics import Statistic, with_land
-from earthmark.regions import land_fraction
 from earthmark.store import make_key
 
 

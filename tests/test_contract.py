@@ -119,4 +119,6 @@ def test_called_on_xarray_objects_it_gives_the_same_numbers(name, sides):
     scores = diagnostic(*(earthmark.open(side, frequency=frequency) for side in sides), variable)
     found = {m[:3]: m.value for m in scores.metrics if not m.of_reference and np.isfinite(m.value)}
     rows = score(*sides, only=name).metrics.query("dataset == 'model' and variable == @variable")
-    assert found == pytest.approx(rows.set_index(["region", "season", "statistic"]).value.to_dict(), rel=1e-5, abs=1e-6)
+    assert found == pytest.approx(
+        rows.set_index(["region", "season", "statistic"]).value.to_dict(), rel=1e-5, abs=1e-6
+    )

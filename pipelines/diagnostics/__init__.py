@@ -67,7 +67,9 @@ class Diagnostic:
     unbroken: bool = False  # whether the years must follow each other with no month missing
     version: int = 1  # raise it when the scores change
 
-    def __call__(self, model: xr.Dataset, reference: xr.Dataset, variable: str, **options: Any) -> Scores:
+    def __call__(
+        self, model: xr.Dataset, reference: xr.Dataset, variable: str, **options: Any
+    ) -> Scores:
         """Score a variable of two datasets from `earthmark.open`, over all the years they hold."""
         settings = self.settings.parse(options, self.name)
         days = min(_length_in_days(side) for side in (model, reference))
@@ -77,7 +79,9 @@ class Diagnostic:
             for need in self.needs(variable, settings):
                 names = need.variables or (variable, self.stand_ins.get(variable, variable))
                 statistics.append(_reduce(need.statistic.for_span(days), side, names))
-            sides.append(xr.merge(statistics, compat="override", combine_attrs="override").compute())
+            sides.append(
+                xr.merge(statistics, compat="override", combine_attrs="override").compute()
+            )
         return self.score(sides[0], sides[1], variable, settings)
 
 
@@ -90,11 +94,17 @@ def _reduce(statistic: Statistic, dataset: xr.Dataset, names: Sequence[str]) -> 
     name = next((name for name in names if name in dataset), None)
     frequency = dataset.attrs.get("frequency", "").replace("monC", "clim")
     if name is None or frequency not in statistic.frequencies:
-        raise Unsuitable(f"it needs {' or '.join(names)} at the frequency {statistic.frequencies[0]}.")
+        raise Unsuitable(
+            f"it needs {' or '.join(names)} at the frequency {statistic.frequencies[0]}."
+        )
     first, last = dataset.time.dt.year.values[[0, -1]]
     if dataset.time.size != Timeline(dataset.time.dt.calendar, frequency).span(first, last).size:
-        raise Unsuitable('it needs whole years. Select them, as in `.sel(time=slice("1981", "2013"))`.')
-    return statistic.reduce(with_land(dataset[name], dataset.get("sftlf")) if statistic.uses_land else dataset[name])
+        raise Unsuitable(
+            'it needs whole years. Select them, as in `.sel(time=slice("1981", "2013"))`.'
+        )
+    return statistic.reduce(
+        with_land(dataset[name], dataset.get("sftlf")) if statistic.uses_land else dataset[name]
+    )
 
 
 @functools.cache

@@ -32,7 +32,7 @@ def rank(rows: pd.DataFrame, archive: pd.DataFrame) -> pd.DataFrame:
     ]
     ours = dict(iter(rows.groupby(KEYS)))
     ranked = []
-    for (name, *key), theirs in archive[seasons].groupby(["archive", *KEYS]):
+    for (name, *key), theirs in archive[np.array(seasons, bool)].groupby(["archive", *KEYS]):
         if (mine := ours.get(tuple(key))) is None:
             continue
         is_reference = theirs.dataset == theirs.reference
