@@ -17,6 +17,7 @@ test: $(READY)
 # `make bench PMP=PREFIX` times PMP too, from the environment at PREFIX. That takes 20 minutes.
 bench: $(READY)
 	$(BIN)/python benchmarks/diagnostics.py $(if $(PMP),--pmp "$(PMP)")
+	$(BIN)/python benchmarks/classifiers.py
 
 # mypy does not follow setuptools' package-dir, so it is shown the package as it installs.
 lint: $(READY)

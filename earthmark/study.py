@@ -92,6 +92,7 @@ class Dataset(Input, frozen=True):
     role: Literal["model", "reference"]
     period: Period | None = None
     family: str | None = None
+    trained_on: Several[str] = ()
 
 
 class DiagnosticSettings(Settings, frozen=True):
@@ -107,21 +108,90 @@ class DiagnosticSettings(Settings, frozen=True):
 
 
 Preprocessing = Literal["global_mean", "seasonal_cycle"]
+Kind = Literal["logistic", "cnn", "xgboost", "default"]
+Case = Literal[
+    "family_withheld",
+    "training_data_withheld",
+    "multiclass",
+    "bootstrap",
+    "shuffled_labels",
+    "regions",
+]
+Limits = tuple[float, float, float, float]  # south, north, west, east
+
+BASINS: dict[str, Limits] = {
+    "arctic": (60, 90, 0, 360),
+    "north_atlantic": (23, 60, -80, 40),
+    "north_pacific": (23, 60, 110, 260),
+    "tropical_atlantic": (-23, 23, -70, 20),
+    "tropical_indian": (-23, 23, 30, 110),
+    "tropical_pacific": (-23, 23, 110, 290),
+    "southern": (-90, -23, 0, 360),
+}
+
+
+def _regions(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return given
+    if str(given).lower() in ("true", "false"):
+        return BASINS if str(given).lower() == "true" else {}
+    for name in set(_listed(given)) - set(BASINS):
+        raise ValueError(unknown("region", name, BASINS))
+    return {name: BASINS[name] for name in _listed(given)}
+
+
+def _box(limits: Limits) -> Limits:
+    south, north, west, east = limits
+    if not -90 <= south < north <= 90:
+        raise ValueError("a region is [south, north, west, east], in degrees.")
+    return south, north, west, east + 360 * (east <= west)
+
+
+def _test_periods(given: Any) -> Any:
+    periods = _listed(given)
+    if len(periods) == 2 and all(str(period).isdigit() for period in periods):
+        a, b = periods
+        raise ValueError(f"write {a}-{b} for one period, or [{a}-{a}, {b}-{b}] for two.")
+    return periods
 
 
 class Fingerprint(Settings, frozen=True):
     train: Period
-    test: Annotated[Several[Period], Field(min_length=1)]
+    test: Annotated[tuple[Period, ...], BeforeValidator(_test_periods), Field(min_length=1)]
     observations: Several[str] = ()
     score_only: Several[str] = ()
-    classifiers: Several[Literal["logistic", "cnn"]] = ("logistic", "cnn")
+    classifiers: Annotated[Several[Kind], Field(min_length=1)] = ("default", "logistic", "cnn")
     preprocessing: Several[Preprocessing] = ("global_mean", "seasonal_cycle")
-    withhold: Literal["none"] = "none"
+    cells: Literal["ocean", "all"] = "ocean"
+    withhold: Literal["none", "family"] = "none"
+    multiclass: bool = False
+    bootstrap: Annotated[int, Field(ge=0, le=1000)] = 0
+    control: bool = True
+    regions: Annotated[
+        dict[str, Annotated[Limits, AfterValidator(_box)]], BeforeValidator(_regions)
+    ] = Field(default_factory=dict)
+    classifiers_for: dict[Case, Several[Kind]] = Field(default_factory=dict)
+    days: Annotated[int, Field(ge=10)] = 8600  # the paper's 43 models × 200 days
+    C: Literal["cv"] | Annotated[float, Field(gt=0, le=1000)] = 0.002
     epochs: Annotated[int, Field(ge=1, le=1000)] | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    @property
+    def region(self) -> str:
+        return "ocean" if self.cells == "ocean" else "global"
+
+    def classifiers_of(self, case: str) -> tuple[str, ...]:
+        """A leak would be in the data, so by default one classifier is enough for the control."""
+        chosen: Mapping[Any, tuple[str, ...]] = self.classifiers_for
+        usual = self.classifiers[:1] if case == "shuffled_labels" else self.classifiers
+        return chosen.get("regions" if case.startswith("region") else case, usual)
 
     @pydantic.model_validator(mode="after")
     def _apart(self) -> Self:
+        for kind in {kind for kinds in self.classifiers_for.values() for kind in kinds} - set(
+            self.classifiers
+        ):
+            raise ValueError(f"`classifiers_for` names {kind}. List it under `classifiers` too.")
         for period in self.test:
             if shared := common(self.train, period):
                 raise ValueError(f"`train` and `test` share {spell(shared)}. Keep them apart.")
@@ -154,7 +224,15 @@ class Study(Settings, frozen=True):
 
     @pydantic.model_validator(mode="after")
     def _known_datasets(self) -> Self:
+        for name in {
+            name for dataset in self.datasets.values() for name in dataset.trained_on
+        } - set(self.datasets):
+            raise ValueError("trained_on: " + unknown("dataset", name, self.datasets))
         if self.fingerprint:
+            if "all" in self.datasets:
+                raise ValueError(
+                    "`all` stands for a whole experiment. Give that dataset another name."
+                )
             for name in (*self.fingerprint.observations, *self.fingerprint.score_only):
                 if name not in self.datasets:
                     raise ValueError("fingerprint: " + unknown("dataset", name, self.datasets))

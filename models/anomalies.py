@@ -25,7 +25,7 @@ def days_in_year(field: xr.DataArray) -> int:
     return 360 if field.time.dt.calendar == "360_day" else 365
 
 
-def day_of_year(field: xr.DataArray) -> NDArray[np.integer]:
+def day_of_year(field: xr.DataArray) -> NDArray[np.int64]:
     """From 0. Day 366 counts as day 365, so that no day is dropped."""
     return np.minimum(field.time.dt.dayofyear.values, 365) - 1
 
@@ -46,6 +46,16 @@ def seasonal_cycle(record: DayMeans, without: DayMeans | None = None) -> Floats:
         total, count = total - without.mean * without.days[:, None, None], count - without.days
     total, count = (convolve1d(x, np.ones(WINDOW), axis=0, mode="wrap") for x in (total, count))
     return ratio(total, count[:, None, None]).astype(np.float32)
+
+
+def own_share(years: int) -> float:
+    """The weight of a training day's own year in its seasonal cycle.
+
+    At the plain 1/n, the slow variance of a training day is 1 − 1/n of the truth, and that of a
+    test day 1 + 1/n: a shift that misleads any classifier that reads variance. With the weight α it
+    is (1 − α)² (1 + 1/(n − 1)), and this α makes the two equal.
+    """
+    return 1 - (1 - years**-2) ** 0.5
 
 
 def remove_global_mean(maps: Floats, mask: Mask) -> Floats:

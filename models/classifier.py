@@ -14,10 +14,11 @@ from scipy.special import softmax
 from earthmark.errors import EarthmarkError, SourceError, StudyError, explain
 from earthmark.folders import Folder
 from earthmark.grids import COMMON_GRID, Floats
+from earthmark.models.anomalies import remove_global_mean
 from earthmark.regions import Mask
 
 FORMAT = 1
-KINDS = ("logistic", "cnn")
+MODULES = {"logistic": "logistic", "cnn": "cnn", "xgboost": "trees", "default": "discriminant"}
 BINARY = {"model": False, "observation": True}
 
 Weights = dict[str, np.ndarray]
@@ -34,12 +35,17 @@ class Classifier:
     weights: Weights
     about: dict[str, Any] = field(default_factory=dict)
 
-    def probabilities(self, maps: Floats) -> Floats:
-        """Of each class, for preprocessed maps (day, 72, 144). NaN for a map with missing cells."""
+    def probabilities(self, maps: Floats, phases: Floats) -> Floats:
+        """Of each class, for preprocessed maps (day, 72, 144) and the share of the year that has
+        passed at each. NaN for a map with missing cells.
+        """
         result = np.full((len(maps), len(self.classes)), np.nan)
-        if (whole := ~np.isnan(maps).any((1, 2))).any():
-            logits = method(self.kind).logits(self.weights, maps[whole], self.mask)
-            result[whole] = softmax(logits.astype(float), axis=1)
+        if (whole := ~np.isnan(maps.sum((1, 2)))).any():
+            maps = maps if whole.all() else maps[whole]
+            maps = remove_global_mean(maps, self.mask) if self.about.get("region") else maps
+            heads = head_logits(self.kind, self.weights, maps, phases[whole], self.mask)
+            factors = self.weights.get("calibration", np.ones(heads.shape[1]))
+            result[whole] = softmax(np.tensordot(heads, factors, (1, 0)), axis=1)
         return result
 
     def observed(self, probabilities: Floats) -> Floats:
@@ -58,18 +64,24 @@ class Classifier:
     def from_bytes(cls, content: bytes) -> "Classifier":
         length = int.from_bytes(content[:8], "little")
         header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["earthmark"])
-        if header.pop("format") > FORMAT or header["kind"] not in KINDS:
+        if header.pop("format") > FORMAT or header["kind"] not in MODULES:
             raise StudyError("a later earthmark wrote this classifier. Upgrade earthmark.")
         weights = safetensors.numpy.load(content)
         return cls(mask=weights.pop("mask"), weights=weights, **header)
 
 
 def method(kind: str) -> ModuleType:
-    """The module with a kind's `fit` and `logits`. Only now is PyTorch imported, if at all."""
+    """The module with a kind's `fit`, `logits` and `attribute`, and only now its libraries."""
     try:
-        return importlib.import_module(f"earthmark.models.{kind}")
+        return importlib.import_module(f"earthmark.models.{MODULES[kind]}")
     except ModuleNotFoundError as error:
         raise needs_extra(error.name) from None
+
+
+def head_logits(kind: str, weights: Weights, maps: Floats, phases: Floats, mask: Mask) -> Floats:
+    """As (day, head, class). Calibration weighs the heads, of which most kinds have one."""
+    logits = method(kind).logits(weights, maps, phases, mask).astype(float)
+    return logits.reshape(len(maps), -1, logits.shape[-1])
 
 
 def needs_extra(module: str | None) -> StudyError:
@@ -91,7 +103,9 @@ def load_classifier(url: str) -> Classifier:
     try:
         is_ours = content[8:9] == b"{"
         classifier = Classifier.from_bytes(content) if is_ours else published.read(url, content)
-        classifier.probabilities(np.zeros((1, *COMMON_GRID.shape), np.float32))  # do its parts fit?
+        classifier.probabilities(
+            np.zeros((1, *COMMON_GRID.shape), np.float32), np.zeros(1)
+        )  # do its parts fit?
     except EarthmarkError as error:
         raise type(error)(f"{url}: {error}") from None
     except Exception as error:

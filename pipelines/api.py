@@ -116,6 +116,17 @@ def ingest(
     return planned.ledger, kept.url
 
 
+def train(study: Path, *, out: Path | None, store: Path | None, cluster: str) -> tuple[Ledger, str]:
+    """Fit a study's classifiers. Returns the account of the work, and where the store is."""
+    from earthmark.pipelines.fingerprint.nodes import train_study
+
+    planned = plan(study, only="fingerprint")
+    kept = choose_store(store or planned.study.store, out or default_out(planned.study.name))
+    with Cluster(cluster) as workers:
+        train_study(planned, kept, workers)
+    return planned.ledger, kept.url
+
+
 def classify(
     datasets: Datasets,
     classifier: Path,

@@ -155,6 +155,22 @@ def ingest(
 
 
 @app.command()
+def train(
+    study: StudyFile, out: Out = None, store: StoreUrl = None, cluster: Where = "local"
+) -> None:
+    """Fit a study's classifiers into the store, and stop. `earthmark run` then scores them.
+
+    To train the networks on several GPUs or nodes, start this on each with `torchrun`.
+    """
+    from earthmark.pipelines import api, console
+
+    ledger, url = api.train(study, out=out, store=store, cluster=cluster)
+    console.show_work(ledger.work)
+    console.show_path("Store", url)
+    raise typer.Exit(bool(ledger.reasons("failed")))
+
+
+@app.command()
 def inspect(
     paths: Annotated[
         list[str],

@@ -81,6 +81,11 @@ class Cluster(ExitStack):
                 "Give `local`, or an address such as tcp://HOST:8786."
             ) from None
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the workers are threads of this process."""
+        return self.client.scheduler.address.startswith("inproc")
+
     def _start_local(self) -> Client:
         """One worker with a thread for each core, inside this process.
 

@@ -93,7 +93,9 @@ def show_plan(plan: Plan) -> None:
             (
                 actor.name,
                 "observation" if actor.observation else "model",
-                spell(cast.training_years(actor.members[0].months)) if actor.trained else "none",
+                spell(cast.training_years(actor, actor.members[0].months))
+                if actor.trained
+                else "none",
                 ", ".join(map(spell, cast.test_periods(actor, actor.members[0].months).values())),
             )
             for actor in cast.actors

@@ -6,6 +6,7 @@ jackknife repeats no year, so it does not inflate an RMS error with extra noise.
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from earthmark.grids import Floats
 
 MIN_GROUPS, MAX_GROUPS = 5, 40
 
+Scale = Literal["signed", "positive", "share", "percentiles"]
 Kept = NDArray[np.bool_]  # (replicate, sample): whether a replicate keeps a sample
 
 
@@ -40,17 +42,21 @@ def means(samples: Floats, kept: Kept) -> Floats:
     return ratio(totals, np.tensordot(weights, ~missing, 1))
 
 
-def interval(value: float, replicates: Sequence[float], positive: bool) -> tuple[float, float]:
+def interval(value: float, replicates: Sequence[float], scale: Scale) -> tuple[float, float]:
     """value ± t · s, with s² = (n − 1)/n · Σ(θᵢ − θ̄)², at 95 %.
 
-    A `positive` statistic, such as an RMS error or a ratio, is treated on a logarithmic scale.
+    A `positive` statistic, such as an RMS error or a ratio, is treated on a logarithmic scale, and
+    a `share` is kept within 0 and 1. With `percentiles`, the replicates are a bootstrap's instead.
     """
     if not len(replicates):
         return np.nan, np.nan
     count = len(replicates)
     reach = stdtrit(count - 1, 0.975) * np.sqrt(count - 1) * np.array([-1, 1])
-    if positive and min(value, *replicates) > 0:
+    if scale == "percentiles":
+        low, high = np.percentile(replicates, [2.5, 97.5])
+    elif scale == "positive" and min(value, *replicates) > 0:
         low, high = value * np.exp(reach * np.log(replicates).std())
     else:
-        low, high = (value + reach * np.std(replicates)).clip(0 if positive else None)
+        limits = -np.inf if scale == "signed" else 0, 1 if scale == "share" else np.inf
+        low, high = (value + reach * np.std(replicates)).clip(*limits)
     return float(low), float(high)

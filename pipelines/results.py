@@ -69,7 +69,7 @@ class Findings:
     def add_rows(self, metrics: Iterable[Metric], years: Years, **names: str) -> None:
         shared = names | ({"start": years[0], "end": years[-1]} if years else {})
         for m in metrics:
-            low, high = interval(m.value, m.replicates, m.positive)
+            low, high = interval(m.value, m.replicates, m.scale)
             place = {"region": m.region, "season": m.season, "statistic": m.statistic}
             self.rows.append(
                 shared | place | {"value": m.value, "low": low, "high": high, "units": m.units}
@@ -269,6 +269,9 @@ class Results:
         rows = self.select("fingerprint")
         if "all" in set(rows.dataset):
             rows = rows[(rows.dataset == "all") & rows.statistic.str.endswith(".balanced_accuracy")]
+            rows = rows[~rows.case.str.startswith("region")].sort_values(
+                "case", key=lambda case: case != "later_years", kind="stable"
+            )
             parts = rows.statistic.str.split(".")
             rows = rows.assign(
                 classifier=parts.str[0], preprocessing=parts.str[1], statistic=parts.str[2]

@@ -1,5 +1,9 @@
 """Small CF files, and short ways to score them."""
 
+import os
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import cftime
@@ -119,3 +123,28 @@ def notes(results):
 
 def work(results, status, stage=None):
     return [w for w in results.run["work"] if w["status"] == status and stage in (None, w["stage"])]
+
+
+def on_two_nodes(*arguments):
+    """Run Python twice, as the two nodes of a job, on loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    job = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": port,
+        "WORLD_SIZE": "2",
+        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
+    }
+    nodes = [
+        subprocess.Popen(
+            [sys.executable, *arguments],
+            env=os.environ | job | {"NODE_RANK": rank, "OMP_NUM_THREADS": "1"},
+        )
+        for rank in "01"
+    ]
+    try:
+        assert [node.wait(180) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.kill()

@@ -1,19 +1,18 @@
+import functools
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
-import torch
 import xarray as xr
-from builders import LAT, LON, changed, climate, notes, work, write
-from torch.nn import functional as F
+from builders import LAT, LON, changed, climate, notes, on_two_nodes, work, write
+from scipy import stats
 
 import earthmark
 from earthmark.grids import COMMON_GRID
-from earthmark.models import logistic
 from earthmark.models.anomalies import day_means, remove_global_mean, seasonal_cycle
-from earthmark.models.samples import Samples, balanced_weights
-from earthmark.models.stem import PooledConvolution
-from earthmark.models.streaming import Batches
+from earthmark.models.classifier import Classifier
 from earthmark.regions import Box
-from earthmark.store import Store, StoredMaps
 
 PATCH = np.outer(abs(LAT) < 15, abs(LON - 210) < 30)  # in the Pacific
 
@@ -25,37 +24,34 @@ def daily(seed, warm=0.0, spread=0.1, years=range(2001, 2004), **options):
     )
 
 
-def run(datasets, out="out", **settings):
-    study = {
-        "datasets": {
-            name: {
-                "role": "reference" if name.startswith("obs") else "model",
-                "path": write(data, f"{name}.nc") if isinstance(data, xr.Dataset) else data,
-            }
-            for name, data in datasets.items()
-        },
-        "diagnostics": [],
-        "fingerprint": {
-            "train": "2001-2002",
-            "test": 2003,
-            "classifiers": "logistic",
-            "preprocessing": "global_mean",
-        }
-        | settings,
+def study_of(datasets, **settings):
+    """A dataset is data, a path, or either with its settings. Those named obs… are references."""
+    entries = {}
+    for name, given in datasets.items():
+        data, more = given if isinstance(given, tuple) else (given, {})
+        path = write(data, f"{name}.nc") if isinstance(data, xr.Dataset) else data
+        entries[name] = {
+            "role": "reference" if name.startswith("obs") else "model",
+            "path": path,
+        } | more
+    usual = {
+        "train": "2001-2002",
+        "test": 2003,
+        "classifiers": "logistic",
+        "preprocessing": "global_mean",
+        "control": False,
     }
-    return earthmark.run(study, out=out, report=False)
+    return {"datasets": entries, "diagnostics": [], "fingerprint": usual | settings}
 
 
-def number(results, statistic, dataset="all", case="later_years"):
+def run(datasets, out="out", **settings):
+    return earthmark.run(study_of(datasets, **settings), out=out, report=False)
+
+
+def number(results, statistic, dataset="all", case="later_years", **where):
     return results.select(
-        "fingerprint", statistic=statistic, dataset=dataset, case=case
+        "fingerprint", statistic=statistic, dataset=dataset, case=case, **where
     ).value.item()
-
-
-def stored(maps, key="maps"):
-    store = Store(".")
-    store.create_maps(key, maps.shape, 32).write(0, maps)
-    return store.open_maps(key)
 
 
 def test_the_global_mean_is_that_of_the_masked_cells():
@@ -74,53 +70,6 @@ def test_the_seasonal_cycle_is_the_mean_of_31_days_of_each_year():
     )
 
 
-def test_the_logistic_regression_is_liblinears():
-    from sklearn.linear_model import LogisticRegression
-
-    rng = np.random.default_rng(0)
-    labels = (rng.random(500) < 0.3).astype(int)
-    maps = (rng.normal(size=(500, 6, 8)) + 0.3 * labels[:, None, None] + 3).astype("f4")
-    mask, weights = rng.random((6, 8)) < 0.7, balanced_weights(labels, np.ones(500, bool))
-    ours = logistic.fit(Samples([stored(maps)], labels, weights), mask)
-    theirs = LogisticRegression(C=0.002, solver="liblinear", class_weight="balanced", tol=1e-8).fit(
-        maps[:, mask], labels
-    )
-    np.testing.assert_allclose(
-        logistic.logits(ours, maps, mask)[:, 1], theirs.decision_function(maps[:, mask]), atol=2e-3
-    )
-
-
-def test_the_fused_first_layer_has_pytorchs_values_and_gradient():
-    torch.manual_seed(0)
-    maps, kernels = torch.randn(5, 75, 147), torch.randn(128, 1, 5, 5, requires_grad=True)
-    ours, theirs = (
-        PooledConvolution.apply(maps, kernels),
-        F.max_pool2d(F.conv2d(maps[:, None], kernels, stride=2), 4),
-    )
-    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
-    gradients = [torch.autograd.grad(y.sin().sum(), kernels) for y in (ours, theirs)]
-    torch.testing.assert_close(*gradients, atol=1e-2, rtol=0)
-
-
-def test_random_days_cost_one_read_of_each_chunk(monkeypatch):
-    numbered = np.arange(400, dtype="f4")[:, None, None] * np.ones((2, 2))
-    samples = Samples(
-        [stored(numbered[:150], "a"), stored(numbered[150:], "b")], np.arange(400), np.ones(400)
-    )
-    reads, read = [], StoredMaps.__getitem__
-    monkeypatch.setattr(StoredMaps, "__getitem__", lambda *args: reads.append(1) or read(*args))
-
-    def epoch(batches):
-        maps, labels, weights = map(torch.cat, zip(*batches, strict=True))
-        assert torch.equal(maps[weights > 0, 0, 0].long(), labels[weights > 0])
-        return labels[weights > 0].tolist()
-
-    batches = Batches(samples, 32, seed=0)
-    first = epoch(batches)
-    assert (sorted(first), len(reads)) == (list(range(400)), 5 + 8)
-    assert epoch(batches) != first == epoch(Batches(samples, 32, seed=0))
-
-
 def test_a_planted_bias_is_found_where_it_is_and_classify_agrees():
     datasets = {
         "obs": write(daily(0), "obs.nc"),
@@ -132,7 +81,7 @@ def test_a_planted_bias_is_found_where_it_is_and_classify_agrees():
         0.5, abs=0.06
     )
     coefficients = results.fields[
-        "fingerprint/later_years/logistic.global_mean/coefficients"
+        "fingerprint/later_years/logistic.global_mean/reasons"
     ].coefficients
     assert (
         coefficients.sel(lat=slice(-15, 15), lon=slice(180, 240)).max()
@@ -173,3 +122,166 @@ def test_a_short_record_that_is_only_scored_is_marked():
     results = run(datasets, score_only="new", preprocessing="seasonal_cycle")
     assert set(results.select("fingerprint", dataset="new").start) == {2020}
     assert "short record: its seasonal cycle is from 2020" in notes(results)
+
+
+EVERY_KIND = ["logistic", "default", "xgboost", "cnn"]
+
+
+def test_no_test_year_and_no_withheld_family_can_influence_a_fit():
+    def weights(out, later, withheld):
+        datasets = {
+            "obs": daily(0),
+            "kept": daily(1, warm=0.3),
+            "withheld": daily(withheld, warm=withheld / 4),
+        }
+        for dataset in datasets.values():
+            dataset.tas[730:] += later * PATCH
+        options = {"withhold": "family", "preprocessing": "seasonal_cycle", "days": 64, "epochs": 1}
+        run(datasets, out, classifiers=EVERY_KIND, **options)
+        files = Path(out, "store/classifiers").glob("*.bin")
+        fitted = [Classifier.from_bytes(path.read_bytes()) for path in files]
+        return {(c.kind, *c.about["trained_on"]): c.weights for c in fitted}
+
+    first, other_years, other_family = weights("a", 0, 2), weights("b", 3, 2), weights("c", 0, 3)
+    for kind in EVERY_KIND:
+        everyone, fold = (kind, "obs", "kept", "withheld"), (kind, "obs", "kept")
+        assert any(
+            not np.allclose(x, other_family[everyone][name])
+            for name, x in first[everyone].items()
+            if x.dtype.kind == "f"
+        )
+        for name, values in first[everyone].items():
+            np.testing.assert_array_equal(values, other_years[everyone][name])
+        for name, values in first[fold].items():
+            # The regressions share a preconditioner, so they meet only at the solver's tolerance.
+            tolerance = 2e-3 * abs(values).max() + 1e-6 if kind == "logistic" else 0
+            np.testing.assert_allclose(values, other_family[fold][name], atol=tolerance, rtol=0)
+
+
+def test_a_defect_is_found_in_its_region_by_attribution_and_by_masking():
+    datasets = {"obs": daily(0), "model": daily(1, warm=2)}
+    regions = {"patch": [-15, 15, 180, 240], "south": [-90, -30, 0, 360]}
+    results = run(
+        datasets,
+        classifiers=EVERY_KIND,
+        regions=regions,
+        days=300,
+        epochs=4,
+        classifiers_for={"regions": ["logistic", "default"]},
+    )
+    patch = Box(*regions["patch"]).mask(COMMON_GRID)
+    for kind in EVERY_KIND:
+        shares = results.fields[
+            f"fingerprint/later_years/{kind}.global_mean/reasons"
+        ].attribution.sel(dataset="model")
+        assert np.nanmean(shares.values[patch]) > 4 * abs(np.nanmean(shares.values[~patch])), kind
+    for kind in ("logistic", "default"):
+        skill = functools.partial(number, results, f"{kind}.global_mean.balanced_accuracy")
+        assert skill(case="region_withheld", region="south") > 0.95
+        for case, region in (("region_withheld", "patch"), ("region_alone", "south")):
+            assert skill(case=case, region=region) == pytest.approx(0.5, abs=0.07)
+
+
+def test_pure_noise_scores_a_half_and_is_not_given_confidence():
+    datasets = {name: daily(seed) for seed, name in enumerate(["obs1", "obs2", "a", "b", "c"])}
+    results = run(
+        datasets, classifiers="default", preprocessing=["global_mean", "seasonal_cycle"], days=700
+    )
+    for preprocessing in ("global_mean", "seasonal_cycle"):
+        assert number(results, f"default.{preprocessing}.balanced_accuracy") == pytest.approx(
+            0.5, abs=0.035
+        )
+        assert number(results, f"default.{preprocessing}.brier_score") == pytest.approx(
+            0.25, abs=0.01
+        )
+
+
+def test_a_faint_defect_is_calibrated_and_takes_days_to_show():
+    years = range(2001, 2007)
+    results = run(
+        {"obs": daily(0, years=years), "model": daily(1, warm=0.2, years=years)},
+        train="2001-2004",
+        test="2005-2006",
+        C="cv",
+        control=True,
+    )
+    value = functools.partial(number, results)
+    best = stats.norm.cdf(0.2 * np.sqrt(8 * 3) / 2)  # eight cells, each with a variance of 1/3
+    (found,) = results.select(
+        "fingerprint",
+        dataset="all",
+        case="later_years",
+        statistic="logistic.global_mean.balanced_accuracy",
+    ).itertuples()
+    assert 0.55 < found.low < found.value < found.high < best + 0.04
+    assert value("logistic.global_mean.calibration_error") < 0.04
+    assert 5 <= value("logistic.global_mean.days_to_verdict", "model") <= 45
+    assert value("logistic.global_mean.balanced_accuracy", case="shuffled_labels") == pytest.approx(
+        0.5, abs=0.05
+    )
+
+
+def test_every_experiment_of_the_paper():
+    both = range(2001, 2005)
+    sst = daily(1, years=both).rename(tas="tos")
+    datasets = {
+        "obs": daily(0, years=both),
+        "obs-sst": changed(sst, "tos", sst.tos - 250, units="degC"),
+        "a1": (daily(2, warm=2, years=both), {"family": "a"}),
+        "a2": (daily(3, warm=4), {"family": "a"}),
+        "cold": (daily(4, warm=-2), {"trained_on": "obs"}),
+    }
+    results = run(
+        datasets,
+        test=["2003-2003", "2004-2004"],
+        withhold="family",
+        multiclass=True,
+        bootstrap=5,
+        days=600,
+        C=0.1,
+    )
+
+    def accuracy(dataset, case):
+        rows = results.select(
+            "fingerprint", dataset=dataset, case=case, statistic="logistic.global_mean.accuracy"
+        )
+        return rows.set_index("start")
+
+    assert list(accuracy("a1", "later_years").index) == [2003, 2004]
+    assert (
+        accuracy("a1", "later_years").value[2003]
+        > 0.5
+        > accuracy("a1", "family_withheld").value[2003]
+    )
+    assert accuracy("cold", "multiclass").value[2003] > 0.95
+    assert list(accuracy("cold", "training_data_withheld").index) == [2003]
+    spread = accuracy("all", "bootstrap").loc[2003]
+    assert spread.low < spread.value < spread.high
+    assert "sea surface temperature stands in" in notes(results)
+    assert all(draw().axes for draw in results.figures.values())
+
+
+def test_a_fold_that_leaves_a_class_empty_is_skipped():
+    results = run(
+        {"obs": daily(0), "a": daily(1, warm=2), "b": daily(2, warm=2)},
+        withhold="family",
+        cells="all",
+        days=100,
+    )
+    assert [piece["name"] for piece in work(results, "skipped")] == [
+        "family_withheld obs logistic.global_mean"
+    ]
+    assert set(results.select("fingerprint").region) == {"global"}
+
+
+def test_two_nodes_train_into_the_store_and_a_run_reuses_it():
+    study = study_of(
+        {"obs": daily(0), "model": daily(1, warm=2)},
+        classifiers=["cnn", "logistic"],
+        days=64,
+        epochs=1,
+    )
+    Path("study.yaml").write_text(json.dumps(study))
+    on_two_nodes("-m", "earthmark", "train", "study.yaml", "--out", "out")
+    results = earthmark.run("study.yaml", out="out", report=False)
+    assert (len(work(results, "reused", "train")), work(results, "done", "train")) == (2, [])

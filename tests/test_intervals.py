@@ -15,7 +15,7 @@ YEARS = 15
 
 def coverage(metrics):
     truth = np.mean([metric.value for metric in metrics])
-    bounds = [jackknife.interval(m.value, m.replicates, m.positive) for m in metrics]
+    bounds = [jackknife.interval(m.value, m.replicates, m.scale) for m in metrics]
     return np.mean([low <= truth <= high for low, high in bounds])
 
 

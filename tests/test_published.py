@@ -21,7 +21,10 @@ def test_the_networks_give_what_keras_gives(shared, name):
     network = load_classifier(str(shared / f"published/{name}_cnn_deseas_historical_lm_gm.h5"))
     assert list(network.classes) == list(expected[expected[name].dims[1]].values)
     np.testing.assert_allclose(
-        network.probabilities(expected.anomaly.values), expected[name], atol=1e-5, rtol=0
+        network.probabilities(expected.anomaly.values, np.zeros(12)),
+        expected[name],
+        atol=1e-5,
+        rtol=0,
     )
 
 

@@ -11,6 +11,7 @@ import xarray as xr
 
 from earthmark.calendars import Timeline
 from earthmark.errors import Unsuitable
+from earthmark.pipelines.jackknife import Scale
 from earthmark.pipelines.statistics import Statistic, with_land
 from earthmark.study import DiagnosticSettings
 
@@ -24,7 +25,7 @@ class Metric(NamedTuple):
     value: float
     units: str = "1"
     replicates: Sequence[float] = ()  # from the jackknife, if it is to have an interval
-    positive: bool = True  # whether it cannot be negative; this shapes the interval
+    scale: Scale = "positive"  # which shapes the interval
     of_reference: bool = False  # whether it is the reference's own number
 
 

@@ -155,7 +155,7 @@ def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Sco
                 for region, values in zip(region_weights(), by_region, strict=True):
                     place = region, season, name
                     metrics[place] = metrics[place]._replace(
-                        replicates=values, positive=name != "bias_xy"
+                        replicates=values, scale="signed" if name == "bias_xy" else "positive"
                     )
     return Scores(list(metrics.values()), fields, notes)
 

@@ -11,9 +11,6 @@ from earthmark.pipelines.ledger import Ledger
 from earthmark.recipes.catalog import Catalog
 from earthmark.study import Fingerprint, Study
 
-# As in the paper, sea surface temperature may stand in. The global mean takes the 273.15 with it.
-TEMPERATURES = ("tas", "tos")
-
 
 @dataclass(frozen=True, eq=False)
 class Actor:
@@ -28,6 +25,7 @@ class Actor:
     trained: bool
     members: tuple[Array, ...]
     period: Years | None = None
+    trained_on: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,12 +33,14 @@ class Cast:
     settings: Fingerprint
     actors: tuple[Actor, ...]
 
-    def training_years(self, months: Months) -> Years:
-        return common(self.settings.train, whole_years(months))
+    def training_years(self, actor: Actor, months: Months) -> Years:
+        return common(self.settings.train, actor.period, whole_years(months))
 
     def test_periods(self, actor: Actor, months: Months) -> dict[Years, Years]:
-        """The years that a member has of each test period. One that is only scored and has none
-        of them is scored on its own record, beside the first period."""
+        """The years that a member has of each test period.
+
+        One that is only scored, and has none of them, is scored on its own record with the first.
+        """
         held = common(years_with_data(months), actor.period)
         periods = {
             period: years for period in self.settings.test if (years := common(period, held))
@@ -55,28 +55,28 @@ class Cast:
     def wanted(self) -> Iterator[tuple[Array, Years]]:
         for actor in self.actors:
             for array in actor.members:
-                for years in (
-                    self.training_years(array.months),
-                    *self.test_periods(actor, array.months).values(),
-                ):
-                    if years:
-                        yield array, years
+                tests = self.test_periods(actor, array.months).values()
+                for years in filter(None, (self.training_years(actor, array.months), *tests)):
+                    yield array, years
 
 
-def temperature(name: str, catalog: Catalog, frequencies: tuple[str, ...]) -> tuple[Array, ...]:
-    """Each member's temperature."""
+def temperature(
+    name: str, catalog: Catalog, frequencies: tuple[str, ...], ledger: Ledger, over_sea: bool = True
+) -> tuple[Array, ...]:
+    """Each member's `tas`. Over the sea, `tos` may stand in, as it does in the paper."""
     if "tas" in catalog.faults:
         raise SourceError(catalog.faults["tas"])
-    arrays = [
-        find_array(name, catalog, member, TEMPERATURES, frequencies) for member in catalog.members
-    ]
-    if not any(arrays):
+    names = ("tas", "tos") if over_sea else ("tas",)
+    found = (find_array(name, catalog, member, names, frequencies) for member in catalog.members)
+    if not (arrays := tuple(filter(None, found))):
         held = sorted({f"{r.variable} ({r.timeline.frequency})" for r in catalog.records})
         sought = "daily tas" if frequencies == ("day",) else "dated tas"
         raise Unsuitable(
             catalog.left_out.get("tas") or f"{name} has no {sought}, only {', '.join(held)}."
         )
-    return tuple(filter(None, arrays))
+    if any(array.record.variable == "tos" for array in arrays):
+        ledger.note(name, "fingerprint", "sea surface temperature stands in for tas")
+    return arrays
 
 
 def choose_cast(
@@ -84,7 +84,7 @@ def choose_cast(
 ) -> Cast | None:
     from earthmark.models.classifier import needs_extra
 
-    for module in ("sklearn", "pytorch_lightning"):
+    for module in ("pytorch_lightning", "captum", "xgboost"):
         if not importlib.util.find_spec(module):
             raise needs_extra(module)
     observations = settings.observations or study.named("reference")
@@ -93,17 +93,19 @@ def choose_cast(
         dataset, trained = study.datasets[name], name not in settings.score_only
         if dataset.role == "reference" and name not in observations and trained:
             continue
+        observation = name in observations or dataset.role == "reference"
         try:
-            members = temperature(name, catalog, ("day",))
+            members = temperature(name, catalog, ("day",), ledger, settings.cells == "ocean")
             actor = Actor(
                 name,
-                name in observations or dataset.role == "reference",
+                observation,
                 dataset.family or name,
                 trained,
                 members,
                 dataset.period,
+                dataset.trained_on,
             )
-            _check_years(Cast(settings, ()), actor)
+            _check_years(Cast(settings, ()), actor, ledger)
         except (SourceError, Unsuitable) as error:
             if isinstance(error, Unsuitable) and name in (
                 *settings.observations,
@@ -120,13 +122,26 @@ def choose_cast(
                 return None
             reasons = " ".join(work.reason for work in ledger.work if work.stage == "train")
             raise StudyError(f"fingerprint: there is no {kind} to train on. {reasons}".strip())
-    return Cast(settings, tuple(actors))
+    cast = Cast(settings, tuple(actors))
+    tested = {
+        p
+        for actor in actors
+        for array in actor.members
+        for p in cast.test_periods(actor, array.months)
+    }
+    for period in set(settings.test) - tested:
+        raise StudyError(f"fingerprint: no dataset has a day in {spell(period)}. Change `test`.")
+    return cast
 
 
-def _check_years(cast: Cast, actor: Actor) -> None:
-    if actor.trained and not any(cast.training_years(array.months) for array in actor.members):
+def _check_years(cast: Cast, actor: Actor, ledger: Ledger) -> None:
+    if actor.trained and not any(
+        cast.training_years(actor, array.months) for array in actor.members
+    ):
+        held = common(whole_years(actor.members[0].months), actor.period)
         raise Unsuitable(
-            f"{actor.name} has no whole year of {spell(cast.settings.train)}, but "
-            f"{spell(whole_years(actor.members[0].months))}. List it under `score_only`, "
-            "or change `train`."
+            f"{actor.name} has no whole year of {spell(cast.settings.train)}, but {spell(held)}. "
+            "List it under `score_only`, or change `train`."
         )
+    if not any(cast.test_periods(actor, array.months) for array in actor.members):
+        ledger.note(actor.name, "fingerprint", "has no day in a test period, so it is not scored")

@@ -1,20 +1,26 @@
 """Applying a finished classifier to new datasets."""
 
+from collections import defaultdict
+
 from earthmark.calendars import SNAPSHOT
-from earthmark.errors import EarthmarkError, Unsuitable
+from earthmark.errors import DamagedStore, EarthmarkError, Unsuitable
 from earthmark.folders import Path
+from earthmark.grids import COMMON_GRID
 from earthmark.models.classifier import Classifier
 from earthmark.pipelines.arrays import Array, whole_years
-from earthmark.pipelines.cluster import Cluster, with_progress
+from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.fingerprint.cast import temperature
 from earthmark.pipelines.fingerprint.days import Days, cycle_of, write_days
-from earthmark.pipelines.fingerprint.verdicts import add_dataset, daily_probabilities, predict
+from earthmark.pipelines.fingerprint.fits import predict_all, predictions
+from earthmark.pipelines.fingerprint.tally import add_metrics, by_member, note_unscored
+from earthmark.pipelines.fingerprint.verdicts import Outcome, confusion, daily_table, of_members
 from earthmark.pipelines.ingest import Holdings, fill_store
 from earthmark.pipelines.ledger import Ledger
 from earthmark.pipelines.plan import read_catalogs
 from earthmark.pipelines.reduce import reduce_all
 from earthmark.pipelines.results import Findings, Results, claim_folder
 from earthmark.pipelines.runner import conclude
+from earthmark.regions import is_land
 from earthmark.store import Store, make_key
 from earthmark.study import Study
 
@@ -29,7 +35,7 @@ def classify_study(
     )
     for name, catalog in plan.catalogs.items():
         try:
-            for array in temperature(name, catalog, frequencies):
+            for array in temperature(name, catalog, frequencies, ledger):
                 plan.want([array], tuple(array.record.timeline.years(array.record.slots).tolist()))
         except EarthmarkError as error:  # every dataset here was asked for by name
             ledger.add("predict", name, "failed", str(error))
@@ -48,13 +54,14 @@ def classify_study(
         )
         wanted = [days for days in wanted if not days.cycle or days.cycle.key not in errors]
         errors = write_days(wanted, holdings, workers, ledger)
-    return conclude(
-        plan,
-        _findings([d for d in wanted if d.key not in errors], classifier, store, ledger),
-        folder,
-        store,
-        report,
-    )
+        key = make_key(
+            f"classifiers/{classifier.kind}", classifier.weights, classifier.mask, classifier.about
+        )
+        if store.mark(key) is None:
+            store.put(key, classifier.to_bytes())
+        wanted = [days for days in wanted if days.key not in errors]
+        predict_all({days: [key] for days in wanted}, store, workers, ledger)
+    return conclude(plan, _findings(wanted, classifier, key, store, ledger), folder, store, report)
 
 
 def _days(array: Array, classifier: Classifier, holdings: Holdings, ledger: Ledger) -> Days:
@@ -89,25 +96,46 @@ def _days(array: Array, classifier: Classifier, holdings: Holdings, ledger: Ledg
     return Days.of(array, slots, classifier.mask, cycle, True, holdings)
 
 
-def _findings(wanted: list[Days], classifier: Classifier, store: Store, ledger: Ledger) -> Findings:
-    identity = make_key(classifier.kind, classifier.weights)
-    observed = {
-        days: classifier.observed(predict(classifier, identity, days, store, ledger))
-        for days in with_progress("Classifying", wanted, len(wanted))
-    }
-    findings = Findings()
-    for name in dict.fromkeys(days.array.dataset for days in observed):
-        members = {days: p for days, p in observed.items() if days.array.dataset == name}
-        if not add_dataset(findings, members, None, "", ""):
-            reason = (
-                f"{name}: every day lacks cells that the classifier uses. It needs the whole ocean."
+def _findings(
+    wanted: list[Days], classifier: Classifier, key: str, store: Store, ledger: Ledger
+) -> Findings:
+    datasets: dict[str, list[Outcome]] = defaultdict(list)
+    for days in wanted:
+        try:
+            outcome = Outcome.of(
+                days, predictions(key, days, store), list(classifier.classes.values()), None
             )
-            ledger.add("predict", name, "failed", reason)
-    if observed:
+        except DamagedStore as error:
+            ledger.stopped("predict", str(days), error)
+            continue
+        note_unscored(outcome, days.slots.size, ledger)
+        if outcome.slots.size:
+            datasets[outcome.dataset].append(outcome)
+        else:
+            reason = (
+                f"{outcome.dataset}: every day lacks cells that the classifier uses. Give "
+                "maps that have them all."
+            )
+            ledger.add("predict", str(days), "failed", reason)
+    findings = Findings()
+    region = "global" if (classifier.mask & is_land(COMMON_GRID)).mean() > 0.1 else "ocean"
+    for name, members in datasets.items():
+        for member, group in by_member(members).items():
+            add_metrics(
+                findings, of_members(group), group[0].years, region, dataset=name, member=member
+            )
+    if everyone := [outcome for members in datasets.values() for outcome in members]:
         names = {
             "diagnostic": "fingerprint",
             "classifier": classifier.kind,
             "preprocessing": classifier.preprocessing,
         }
-        findings.add_fields(["fingerprint"], daily_probabilities(observed, {}).assign_attrs(names))
+        findings.add_fields(["fingerprint"], daily_table(everyone).assign_attrs(names))
+        if len(classifier.classes) > 2:
+            findings.add_fields(
+                ["confusion"],
+                confusion(everyone, list(classifier.classes)).assign_attrs(
+                    names, years="all years"
+                ),
+            )
     return findings

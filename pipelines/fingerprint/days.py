@@ -1,5 +1,6 @@
 """Daily anomalies on the 2.5° grid, computed lazily by Dask into Zarr."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,13 +12,14 @@ import numpy as np
 import xarray as xr
 from distributed import Future
 
-from earthmark.calendars import Slots
+from earthmark.calendars import Slots, month_starts
 from earthmark.grids import Floats, regrid
 from earthmark.models.anomalies import (
     DayMeans,
     day_means,
     day_of_year,
     days_in_year,
+    own_share,
     remove_global_mean,
     seasonal_cycle,
 )
@@ -48,19 +50,12 @@ class DayOfYearMeans(Statistic):
         return xr.Dataset({"mean": (("day", "lat", "lon"), mean), "count": ("day", count)})
 
 
-def steps_of(array: Array, years: Years) -> Slots:
-    """Every step of some years, as `Holdings.field` gives them."""
-    return np.concatenate([array.timeline.span(year, year) for year in years])
-
-
 def sound_days(array: Array, years: Years, holdings: Holdings) -> Slots:
-    return (
-        np.intersect1d(steps_of(array, years), holdings.slots(array)) if years else np.empty(0, int)
-    )
+    return np.intersect1d(array.timeline.steps(years), holdings.slots(array))
 
 
 def cycle_of(array: Array, years: Years, holdings: Holdings) -> Reduction:
-    gaps = np.flatnonzero(~np.isin(steps_of(array, years), holdings.slots(array)))
+    gaps = np.searchsorted(array.timeline.steps(years), holdings.gaps(array, years))
     return Reduction.of(DayOfYearMeans(tuple(gaps.tolist())), array, years, holdings)
 
 
@@ -94,9 +89,28 @@ class Days:
         )
         return cls(array, slots, mask, cycle, scored, key)
 
-    @property
+    @functools.cached_property
+    def year_of_each(self) -> Slots:
+        return self.array.timeline.years(self.slots)
+
+    @functools.cached_property
     def years(self) -> Years:
-        return tuple(np.unique(self.array.timeline.years(self.slots)).tolist())
+        return tuple(np.unique(self.year_of_each).tolist())
+
+    @functools.cached_property
+    def phases(self) -> Floats:
+        """The share of its year that has passed at each day."""
+        timeline = self.array.timeline
+        start, end = (month_starts(timeline.calendar, 12 * (self.year_of_each + n)) for n in (0, 1))
+        return (timeline.centres(self.slots) - start) / (end - start)
+
+    @functools.cached_property
+    def dates(self) -> Slots:
+        """As the numbers YYYYMMDD."""
+        timeline = self.array.timeline
+        months = timeline.months(self.slots)
+        day = (timeline.starts(self.slots) - month_starts(timeline.calendar, months)).astype(int)
+        return months // 12 * 10000 + (months % 12 + 1) * 100 + day + 1
 
     def __str__(self) -> str:
         removed = "seasonal_cycle" if self.cycle else "global_mean"
@@ -138,25 +152,30 @@ def write_days(
 
 
 def _anomalies(store: Store, days: Days, field: xr.DataArray, years: Years) -> dask.array.Array:
-    slots = steps_of(days.array, years)
-    taken = np.flatnonzero(np.isin(slots, days.slots))
-    maps, numbers = field.data[taken], day_of_year(field)[taken]
+    slots = days.array.timeline.steps(years)
+    maps, numbers = field.data, day_of_year(field)
     if cycle := days.cycle:
-        record = dask.delayed(_load_day_means)(store.url, cycle.key)
-        whole = dask.delayed(seasonal_cycle)(record)
-        in_year = days.array.timeline.years(slots[taken])
-        pieces = []
+        record = dask.delayed(_load_day_means, pure=True)(store.url, cycle.key)
+        whole = dask.delayed(seasonal_cycle, pure=True)(record)
+        year_of_each, pieces = days.array.timeline.years(slots), []
         for year in days.years:
-            leave_out = days.scored and year in cycle.years and len(cycle.years) > 1
-            (steps,) = np.nonzero(in_year == year)
+            (steps,) = np.nonzero(year_of_each == year)
+            drawn = np.isin(slots[steps], days.slots)
+            leave_out = year in cycle.years and len(cycle.years) > 1
+            subtract = functools.partial(_subtract, numbers=numbers[steps], drawn=drawn)
+            if leave_out:
+                share = 0 if days.scored else own_share(len(cycle.years))
+                subtract = functools.partial(_without_own_year, **subtract.keywords, share=share)
             piece = maps[steps[0] : steps[-1] + 1].rechunk(-1)
-            subtract = _without_own_year if leave_out else _subtract
+            chunks = (int(drawn.sum()), *piece.shape[1:])
             pieces.append(
                 piece.map_blocks(
-                    subtract, record if leave_out else whole, numbers[steps], meta=piece._meta
+                    subtract, record if leave_out else whole, chunks=chunks, meta=piece._meta
                 )
             )
         maps = dask.array.concatenate(pieces)
+    else:
+        maps = maps[np.flatnonzero(np.isin(slots, days.slots))]
     return maps.rechunk({0: 16 * CHUNK_DAYS}).map_blocks(
         remove_global_mean, days.mask, meta=maps._meta
     )
@@ -167,12 +186,19 @@ def _load_day_means(url: str, key: str) -> DayMeans:
     return DayMeans(stored["mean"].values, stored["count"].values)
 
 
-def _subtract(maps: Floats, cycle: Floats, numbers: Slots) -> Floats:
-    return maps - cycle[numbers]
+def _subtract(year: Floats, cycle: Floats, numbers: Slots, drawn: Mask) -> Floats:
+    return year[drawn] - cycle[numbers[drawn]]
 
 
-def _without_own_year(maps: Floats, record: DayMeans, numbers: Slots) -> Floats:
-    return maps - seasonal_cycle(record, day_means(maps, numbers, len(record.days)))[numbers]
+def _without_own_year(
+    year: Floats, record: DayMeans, numbers: Slots, drawn: Mask, share: float
+) -> Floats:
+    present = ~np.isnan(year).all((1, 2))
+    own = day_means(year[present], numbers[present], len(record.days))
+    cycle = seasonal_cycle(record, own)
+    return _subtract(
+        year, cycle + share * (seasonal_cycle(own) - cycle) if share else cycle, numbers, drawn
+    )
 
 
 def _written(store: Store, key: str, maps: dask.array.Array) -> dask.array.Array:

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,24 +20,32 @@ from earthmark.pipelines.ledger import Ledger
 from earthmark.pipelines.reduce import reduce_all
 from earthmark.regions import Mask, is_land
 
-DAYS_PER_CLASS = 8600  # the paper's 43 models × 200 days, and 4 observational datasets × 2,150
+MULTICLASS_DAYS = 2000  # from each dataset, as in the paper
 
 Roster = Mapping[Array, Actor]
+Draw = dict[Days, Actor]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Material:
-    """For one preprocessing: a draw from the training years, and all of each test period."""
+    """For one preprocessing: draws from the training years, and all of each test period."""
 
     preprocessing: str
     mask: Mask
     cycle_years: int
-    training: dict[Days, Actor]
-    tests: dict[Years, dict[Days, Actor]]
+    binary: Draw
+    multiclass: Draw
+    tests: dict[Years, Draw]
 
     @property
     def days(self) -> list[Days]:
-        return [*self.training, *(days for test in self.tests.values() for days in test)]
+        return [
+            days for draw in (self.binary, self.multiclass, *self.tests.values()) for days in draw
+        ]
+
+    @property
+    def trained(self) -> list[Actor]:
+        return list(dict.fromkeys(self.binary.values()))
 
 
 def prepare(cast: Cast, holdings: Holdings, cluster: Cluster, ledger: Ledger) -> list[Material]:
@@ -48,20 +56,20 @@ def prepare(cast: Cast, holdings: Holdings, cluster: Cluster, ledger: Ledger) ->
     training = {
         array: years
         for array, actor in roster.items()
-        if actor.trained and (years := cast.training_years(holdings.months(array)))
+        if actor.trained and (years := cast.training_years(actor, holdings.months(array)))
     }
     if {roster[array].observation for array in training} != {True, False}:
         raise Unsuitable("a model and an observation must have a sound year to train on.")
     validity = [cycle_of(array, years, holdings) for array, years in training.items()]
     _raise_first(reduce_all(validity, holdings, cluster, ledger))
-    mask = ~is_land(COMMON_GRID)
+    mask = ~is_land(COMMON_GRID) | (cast.settings.cells == "all")
     for reduction in validity:
         mask &= holdings.store.load(reduction.key)["mean"].notnull().all("day").values
     if not mask.any():
-        raise Unsuitable("no ocean cell has values on every training day of every dataset.")
+        raise Unsuitable("no cell has values on every training day of every dataset.")
     materials = [
         _material(cast, preprocessing, mask, roster, training, holdings, ledger)
-        for preprocessing in cast.settings.preprocessing
+        for preprocessing in dict.fromkeys(cast.settings.preprocessing)
     ]
     wanted = [days for material in materials for days in material.days]
     known = {reduction.key for reduction in validity}
@@ -87,7 +95,7 @@ def _material(
 ) -> Material:
     # A cycle from fewer years leaves anomalies of another variance, which a network can read. So
     # all take as many years as the shortest dataset has, and are trained on those years alone.
-    trained = {roster[array] for array in training}
+    settings, trained = cast.settings, {roster[array] for array in training}
     count = min(max(len(training.get(array, ())) for array in actor.members) for actor in trained)
     if deseasonalised := preprocessing == "seasonal_cycle":
         training = {
@@ -95,7 +103,7 @@ def _material(
         }
 
     def days(array: Array, slots: Slots, scored: Years = ()) -> Days:
-        years = cast.training_years(holdings.months(array))[-count:]
+        years = cast.training_years(roster[array], holdings.months(array))[-count:]
         if deseasonalised and (len(years) < count or common(years, scored)):
             years = tuple(sorted({*years, *scored}))
             note = (
@@ -103,32 +111,44 @@ def _material(
                 f"from {count} training years"
             )
             ledger.note(array.dataset, f"fingerprint {array.record.member}", note)
-        cycle = cycle_of(array, years, holdings) if deseasonalised else None
-        return Days.of(array, slots, mask, cycle, bool(scored), holdings)
+        return Days.of(
+            array,
+            slots,
+            mask,
+            cycle_of(array, years, holdings) if deseasonalised else None,
+            bool(scored),
+            holdings,
+        )
 
-    tests: dict[Years, dict[Days, Actor]] = {period: {} for period in cast.settings.test}
+    def draw(share: Callable[[Actor], float]) -> Draw:
+        return {
+            days(array, slots): roster[array]
+            for array, slots in _draw(training, roster, share, settings.seed, holdings)
+        }
+
+    tests: dict[Years, Draw] = {period: {} for period in settings.test}
     for array, actor in roster.items():
         for period, years in cast.test_periods(actor, holdings.months(array)).items():
             tests[period][days(array, sound_days(array, years, holdings), years)] = actor
-    drawn = _draw(training, roster, cast.settings.seed, holdings)
-    return Material(
-        preprocessing, mask, count, {days(a, slots): roster[a] for a, slots in drawn}, tests
+    binary = draw(
+        lambda actor: settings.days / sum(a.observation == actor.observation for a in trained)
     )
+    multiclass = draw(lambda _: min(MULTICLASS_DAYS, settings.days)) if settings.multiclass else {}
+    return Material(preprocessing, mask, count, binary, multiclass, tests)
 
 
 def _draw(
-    training: dict[Array, Years], roster: Roster, seed: int, holdings: Holdings
+    training: dict[Array, Years],
+    roster: Roster,
+    share: Callable[[Actor], float],
+    seed: int,
+    holdings: Holdings,
 ) -> Iterator[tuple[Array, Slots]]:
-    """Days without replacement: equally many from each dataset of a class, and from its members."""
-    actors = {roster[array] for array in training}
+    """Each dataset's share of days, without replacement, and equally from its members."""
     for array, years in training.items():
         actor = roster[array]
-        peers = sum(other.observation == actor.observation for other in actors)
-        share = math.ceil(
-            DAYS_PER_CLASS / peers / sum(member in training for member in actor.members)
-        )
-        pool = sound_days(array, years, holdings)
+        count = math.ceil(share(actor) / sum(member in training for member in actor.members))
         rng = np.random.default_rng(
             [seed, zlib.crc32(f"{actor.name} {array.record.member}".encode())]
         )
-        yield array, np.sort(rng.permutation(pool)[:share])
+        yield array, np.sort(rng.permutation(sound_days(array, years, holdings))[:count])

@@ -1,130 +1,220 @@
-"""From a classifier and stored days to probabilities, and from those to numbers."""
+"""From daily probabilities to numbers. Intervals come from leaving out one month at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import logit
 
 from earthmark.grids import Floats
-from earthmark.models.classifier import Classifier
-from earthmark.models.samples import CHUNK_DAYS
+from earthmark.models.samples import Integers
+from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Metric
 from earthmark.pipelines.fingerprint.days import Days
-from earthmark.pipelines.ledger import Ledger
-from earthmark.pipelines.results import MEAN, Findings
-from earthmark.store import Store, make_key
+
+POOLED_DAYS = (1, 2, 5, 10, 20, 45, 90, 180, 360)
+SURE = 0.95  # the accuracy that counts as a verdict
+BINS = 10
 
 
-def predict(
-    classifier: Classifier, identity: str, days: Days, store: Store, ledger: Ledger
-) -> Floats:
-    """The probability of each class on each day. `identity` is the classifier's key."""
-    key = make_key("predictions/days", identity, days.key)
-    if reused := store.mark(key):
-        probabilities = store.load(key).probability.values
-    else:
-        maps, length = store.open_maps(days.key), 16 * CHUNK_DAYS
-        starts = range(0, days.slots.size, length)
-        probabilities = np.concatenate(
-            [classifier.probabilities(maps[s : s + length]) for s in starts]
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What a classifier made of one member's days. Days that it could not score are left out."""
+
+    dataset: str
+    member: str
+    slots: Integers
+    months: Integers
+    probabilities: Floats  # (day, class)
+    observed: Floats  # the probability of being an observation
+    labels: Integers | None  # the true classes, if known
+    dates: Integers
+
+    @classmethod
+    def of(
+        cls,
+        days: Days,
+        probabilities: Floats,
+        observations: Sequence[bool],
+        labels: Integers | None,
+    ) -> Self:
+        scored = ~np.isnan(probabilities[:, 0])
+        slots, p = days.slots[scored], probabilities[scored]
+        months = days.array.timeline.months(days.slots)[scored]
+        truth = None if labels is None else labels[scored]
+        observed = p[:, list(observations)].sum(1)
+        return cls(
+            days.array.dataset,
+            days.array.record.member,
+            slots,
+            months,
+            p,
+            observed,
+            truth,
+            days.dates[scored],
         )
-        store.save(key, xr.Dataset({"probability": (("day", "class"), probabilities)}))
-    ledger.add("predict", f"{classifier.kind} on {days}", "reused" if reused else "done")
-    if unscored := np.isnan(probabilities[:, 0]).sum():
-        note = (
-            f"{unscored} of {days.slots.size} days are not scored: they lack cells that the "
-            "classifier uses"
-        )
-        ledger.note(days.array.dataset, f"fingerprint {days.array.record.member}", note)
-    return probabilities
+
+    @property
+    def years(self) -> tuple[int, ...]:
+        return tuple(np.unique(self.months // 12).tolist())
+
+    @property
+    def right(self) -> Floats:
+        return (self.probabilities.argmax(1) == self.labels).astype(float)
+
+    def within(self, years: Sequence[int]) -> "Outcome":
+        keep = np.isin(self.months // 12, years)
+        arrays = self.slots, self.months, self.probabilities, self.observed, self.labels, self.dates
+        return Outcome(self.dataset, self.member, *(None if x is None else x[keep] for x in arrays))  # type: ignore[arg-type]
 
 
-def measures(probability: Floats, observation: bool | None) -> dict[str, float]:
-    """Of one member's probabilities of being an observation.
-
-    `observation` is the truth, if known.
-    """
-    scored = probability[~np.isnan(probability)]
-    if not scored.size:
-        return {}
-    share = float(np.mean(scored > 0.5))
-    found = {"median_probability": float(np.median(scored)), "share_called_observation": share}
-    return (
-        found if observation is None else found | {"accuracy": share if observation else 1 - share}
-    )
-
-
-def add_numbers(
-    findings: Findings,
-    numbers: Mapping[str, float],
-    years: Sequence[int],
-    prefix: str,
-    **names: str,
-) -> None:
-    metrics = [Metric("ocean", "ann", prefix + name, value) for name, value in numbers.items()]
-    findings.add_rows(metrics, tuple(years), diagnostic="fingerprint", variable="tas", **names)
-
-
-def add_dataset(
-    findings: Findings,
-    members: Mapping[Days, Floats],
-    observation: bool | None,
-    prefix: str,
-    case: str,
-) -> dict[str, float]:
-    """Add the rows of each member and of their mean. Returns the dataset's own numbers."""
-    dataset = next(iter(members)).array.dataset
-    scored = {days: p for days, p in members.items() if not np.isnan(p).all()}
-    for days, probability in scored.items():
-        numbers = measures(probability, observation)
-        add_numbers(
-            findings,
-            numbers,
-            days.years,
-            prefix,
-            case=case,
-            dataset=dataset,
-            member=days.array.record.member,
-        )
-    if not scored:
-        return {}
-    years = sorted(set.intersection(*(set(days.years) for days in scored)))
-    over_common_span = [
-        measures(p[np.isin(days.array.timeline.years(days.slots), years)], observation)
-        for days, p in scored.items()
+def _share(
+    name: str, outcomes: Sequence[Outcome], values: Sequence[Floats], weights: Floats
+) -> Metric:
+    """Σ weight · (mean over an outcome's days), with its replicates."""
+    kept = jackknife.leave_out(*(outcome.months for outcome in outcomes))
+    means = [
+        np.r_[x.mean(), jackknife.means(x, keep)] for x, keep in zip(values, kept, strict=True)
     ]
-    mean = pd.DataFrame(over_common_span).mean().to_dict()
-    if len(scored) > 1:
-        add_numbers(findings, mean, years, prefix, case=case, dataset=dataset, member=MEAN)
-    return mean
+    value, *replicates = weights @ np.array(means)
+    return Metric("", "ann", name, value, replicates=replicates, scale="share")
 
 
-def daily_probabilities(
-    members: Mapping[Days, Floats], observation: Mapping[str, bool]
-) -> xr.Dataset:
-    """One long table, since datasets differ in their calendars and lengths."""
-    counts = [days.slots.size for days in members]
-    dates = [d.array.timeline.dates(d.array.timeline.starts(d.slots)) for d in members]
-    names = [days.array.dataset for days in members]
-    table = xr.Dataset(
-        {"probability": ("day", np.concatenate(list(members.values())).astype(np.float32))},
-        {
-            "dataset": ("day", np.repeat(np.array(names, object), counts)),
-            "member": (
-                "day",
-                np.repeat(np.array([d.array.record.member for d in members], object), counts),
-            ),
-            "date": (
-                "day",
-                [10000 * d.year + 100 * d.month + d.day for d in np.concatenate(dates)],
-                {"format": "YYYYMMDD"},
-            ),
-        },
+def of_members(outcomes: Sequence[Outcome]) -> Iterator[Metric]:
+    """The mean of the numbers of a dataset's members, or those of one."""
+    even = np.full(len(outcomes), 1 / len(outcomes))
+    yield Metric("", "ann", "median_probability", even @ [np.median(o.observed) for o in outcomes])
+    yield _share(
+        "share_called_observation", outcomes, [(o.observed > 0.5) * 1.0 for o in outcomes], even
     )
-    if observation:
-        table.coords["observation"] = (
-            "day",
-            np.repeat([observation[name] for name in names], counts),
+    if outcomes[0].labels is not None:
+        yield _share("accuracy", outcomes, [outcome.right for outcome in outcomes], even)
+
+
+def dataset_weights(outcomes: Sequence[Outcome]) -> Floats:
+    """Each dataset counts the same, however many members it has."""
+    _, dataset, members = np.unique(
+        [o.dataset for o in outcomes], return_inverse=True, return_counts=True
+    )
+    return 1 / members[dataset] / members.size
+
+
+def day_weights(outcomes: Sequence[Outcome]) -> list[Floats]:
+    """Weights that sum to 1, and to the same in every class that occurs."""
+    weights = [
+        np.full(o.slots.size, w / o.slots.size)
+        for o, w in zip(outcomes, dataset_weights(outcomes), strict=True)
+    ]
+    totals = np.bincount(
+        np.concatenate([np.asarray(o.labels) for o in outcomes]), np.concatenate(weights)
+    )
+    return [
+        w / totals[o.labels] / np.count_nonzero(totals)
+        for o, w in zip(outcomes, weights, strict=True)
+    ]
+
+
+def of_experiment(outcomes: Sequence[Outcome]) -> Iterator[Metric]:
+    """All but the plain accuracy weigh the classes equally, and need two of them."""
+    rights = [outcome.right for outcome in outcomes]
+    yield _share("accuracy", outcomes, rights, dataset_weights(outcomes))
+    labels = np.concatenate([np.asarray(outcome.labels) for outcome in outcomes])
+    if np.unique(labels).size < 2:
+        return
+    weights = day_weights(outcomes)
+    totals = np.array([w.sum() for w in weights])
+    # Half the sum over the classes, which for two is the usual (p − truth)².
+    briers = [
+        ((o.probabilities - np.eye(o.probabilities.shape[1])[o.labels]) ** 2).sum(1) / 2
+        for o in outcomes
+    ]
+    for name, values in (("balanced_accuracy", rights), ("brier_score", briers)):
+        yield _share(
+            name, outcomes, [x * w / w.mean() for x, w in zip(values, weights, strict=True)], totals
         )
-    return table
+    confidence = np.concatenate([outcome.probabilities.max(1) for outcome in outcomes])
+    gaps = np.bincount(
+        (confidence * 2 * BINS).astype(int),
+        np.concatenate(weights) * (np.concatenate(rights) - confidence),
+    )
+    yield Metric("", "ann", "calibration_error", abs(gaps).sum())
+
+
+def of_control(outcomes: Sequence[Outcome]) -> Iterator[Metric]:
+    """With shuffled labels chance strikes once for each year of a dataset: those are blocks."""
+    blocks = pd.DataFrame(
+        [
+            (o.dataset, year, np.asarray(one.labels)[0], one.right.mean())
+            for o in outcomes
+            for year in o.years
+            for one in [o.within([year])]
+        ],
+        columns=["dataset", "year", "label", "right"],
+    )
+    blocks = blocks.groupby(["dataset", "year"], as_index=False).mean()
+    if blocks.label.nunique() < 2:
+        return
+    (kept,) = jackknife.leave_out(np.arange(len(blocks)))
+    value, *replicates = (
+        some.groupby("label").right.mean().mean()
+        for some in (blocks, *(blocks[keep] for keep in kept))
+    )
+    yield Metric("", "ann", "balanced_accuracy", value, replicates=replicates, scale="share")
+
+
+def pooled_accuracy(outcome: Outcome, length: int) -> float:
+    """The share of all runs of `length` consecutive days whose mean log-odds are right."""
+    if outcome.slots.size < length:
+        return np.nan
+    totals = np.r_[0, logit(outcome.observed.clip(1e-9, 1 - 1e-9)).cumsum()]
+    unbroken = (
+        outcome.slots[length - 1 :] - outcome.slots[: outcome.slots.size - length + 1] == length - 1
+    )
+    called = (totals[length:] - totals[:-length] > 0)[unbroken]
+    return float(np.mean(called == np.asarray(outcome.labels)[0])) if called.size else np.nan
+
+
+def days_to_verdict(outcomes: Sequence[Outcome]) -> Iterator[Metric]:
+    """Of one dataset. A length needs a record twice as long, or its runs would be all but one."""
+    lengths = [n for n in POOLED_DAYS if 2 * n <= min(outcome.slots.size for outcome in outcomes)]
+    accuracies = [np.mean([pooled_accuracy(outcome, n) for outcome in outcomes]) for n in lengths]
+    for length, accuracy in zip(lengths, accuracies, strict=True):
+        yield Metric("", "ann", f"accuracy_over_{length}_days", float(accuracy))
+    sure = (
+        n
+        for i, n in enumerate(lengths)
+        if all(a >= SURE for a in accuracies[i:] if not np.isnan(a)) and accuracies[i] >= SURE
+    )
+    yield Metric("", "ann", "days_to_verdict", next(sure, np.nan), "day")
+
+
+def daily_table(outcomes: Sequence[Outcome]) -> xr.Dataset:
+    """One long table, since datasets differ in their calendars and lengths."""
+    counts = [outcome.slots.size for outcome in outcomes]
+    names = {
+        name: np.repeat(np.array([getattr(o, name) for o in outcomes], object), counts)
+        for name in ("dataset", "member")
+    }
+    return xr.Dataset(
+        {"probability": ("day", np.concatenate([o.observed for o in outcomes]).astype(np.float32))},
+        {name: ("day", values) for name, values in names.items()}
+        | {"date": ("day", np.concatenate([o.dates for o in outcomes]), {"format": "YYYYMMDD"})},
+    )
+
+
+def confusion(outcomes: Sequence[Outcome], classes: Sequence[str]) -> xr.Dataset:
+    """The share of each dataset's days that is called each class."""
+    names = list(dict.fromkeys(outcome.dataset for outcome in outcomes))
+    counts = np.zeros((len(names), len(classes)))
+    for outcome in outcomes:
+        counts[names.index(outcome.dataset)] += np.bincount(
+            outcome.probabilities.argmax(1), minlength=len(classes)
+        )
+    shares = ("truth", "called"), counts / counts.sum(1, keepdims=True)
+    return xr.Dataset(
+        {"confusion": shares},
+        {"truth": np.array(names, object), "called": np.array(classes, object)},
+    )

@@ -1,6 +1,7 @@
 """Small synthetic inputs with known answers. `docs/sample.md` lists what is planted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -46,6 +47,7 @@ class Run(NamedTuple):
     write: Callable[[World, xr.Dataset, Path], None]
     variables: tuple[str, ...] = ("tas", "ts", "psl", "pr", *ALOFT)
     blows_up: bool = False
+    years: Mapping[str, range] = YEARS
 
 
 def _pole_centred(rows: int) -> Grid:
@@ -57,10 +59,16 @@ def _regular(rows: int) -> Grid:
 
 
 def _cmip(
-    model: str, number: int, flaws: Flaws, grid: Callable[[int], Grid], rows: int, calendar: str
+    model: str,
+    number: int,
+    flaws: Flaws,
+    grid: Callable[[int], Grid],
+    rows: int,
+    calendar: str,
+    experiment: str = "amip",
 ) -> Run:
     member = f"r{number}i1p1f1"
-    write = partial(write_cmip, model=model, member=member)
+    write = partial(write_cmip, model=model, experiment=experiment, member=member)
     return Run(model, f"{model} {member}", flaws, grid, rows, calendar, write)
 
 
@@ -95,6 +103,7 @@ BIRCH = Flaws(
     mjo=1.3,
 )
 CEDAR = Flaws(warm_bias=0.2, warm_pool=1.0, grain=0.6, wind=0.97, rain=1.03)
+DUNE = Flaws(warm_pool=0.6, grain=0.3)
 RUNS = [
     Run(
         "Reanalysis",
@@ -130,6 +139,12 @@ RUNS = [
         "proleptic_gregorian",
         partial(write_zarr, zarr_format=3),
     ),
+    _cmip("Birch", 1, replace(BIRCH, warming=4), _regular, 72, "360_day", "ssp585")._replace(
+        variables=("tas",), years={"day": range(2091, 2092)}
+    ),
+    _cmip("Dune", 1, DUNE, _gaussian, 96, "standard")._replace(
+        variables=("tas",), years={"day": range(2020, 2021)}
+    ),
 ]
 
 
@@ -140,7 +155,7 @@ def write_sample(path: str) -> Path:
         raise StudyError(f"{path}: exists and is not empty. Give a new folder for the sample.")
     for run in with_progress("Generating", RUNS, len(RUNS)):
         (root / run.dataset).mkdir(parents=True, exist_ok=True)
-        for frequency, years in YEARS.items():
+        for frequency, years in run.years.items():
             grid = run.grid(run.rows if frequency == "mon" else run.rows // 2)  # to keep it small
             world = World(
                 run.dataset + run.weather,

@@ -54,11 +54,13 @@ def _start_stamps(dataset: xr.Dataset, units: str, per_day: int, origin: float) 
     return dataset.drop_vars("time_bnds").assign_coords(time=("time", stamps, {"units": units}))
 
 
-def write_cmip(world: World, dataset: xr.Dataset, folder: Path, model: str, member: str) -> None:
+def write_cmip(
+    world: World, dataset: xr.Dataset, folder: Path, model: str, experiment: str, member: str
+) -> None:
     """One variable a file, with 850 hPa masked below Tibet and Antarctica."""
     table = "day" if world.timeline.frequency == "day" else "Amon"
     first, last = (world.timeline.label(slot).replace("-", "") for slot in world.slots[[0, -1]])
-    identity = {"source_id": model, "experiment_id": "amip", "variant_label": member}
+    identity = {"source_id": model, "experiment_id": experiment, "variant_label": member}
     underground = world.bump(33, 88, 8, 18) + world.bump(-90, 0, 18, np.inf) > 0.5
     for name in set(dataset.data_vars) - {"time_bnds"}:
         one = dataset[[name, "time_bnds"]].assign_attrs(
@@ -66,9 +68,9 @@ def write_cmip(world: World, dataset: xr.Dataset, folder: Path, model: str, memb
         )
         if name in ALOFT:
             one[name][:, 0] = np.where(underground, np.nan, one[name][:, 0])
-        path = folder / f"{name}_{table}_{model}_amip_{member}_gn_{first}-{last}.nc"
+        path = folder / f"{name}_{table}_{model}_{experiment}_{member}_gn_{first}-{last}.nc"
         one.to_netcdf(path, engine="h5netcdf", encoding={name: {"_FillValue": 1e20}})
-    if table == "day":
+    if table == "day" and "pr" in dataset:
         land = xr.DataArray(
             100 * land_fraction(world.grid), [dataset.lat, dataset.lon], attrs={"units": "%"}
         )

@@ -35,6 +35,7 @@ class Flaws:
 
     warm_bias: float = 0  # K, everywhere
     warm_pool: float = 0  # K, at the centre of WARM_POOL
+    warming: float = 0  # K, and a third more at the poles
     grain: float = 0.15  # K of noise from cell to cell in daily temperature
     wind: float = 1  # a factor on the mean winds and eddies
     rain: float = 1  # a factor on all rain
@@ -109,6 +110,7 @@ class World:
             250 + 51 * np.cos(self.lat) ** 1.3 + (5 + 12 * land) * np.sin(self.lat) * self.summer
         )
         errors = self.flaws.warm_bias + self.flaws.warm_pool * self.bump(*WARM_POOL)
+        errors = errors + self.flaws.warming * (1 + np.sin(self.lat) ** 2 / 3)
         grain = self._random(self.name).standard_normal(climate.shape) * self.flaws.grain * daily
         weather = (0.3 + np.sin(self.lat) ** 2) * (1.5 if daily else 0.8) * self.noise("tas")
         return climate + errors + weather + grain + self.nino * self.bump(0, 220, 10, 50)
