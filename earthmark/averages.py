@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from earthmark.grids import Floats
 
-MIN_COVERAGE = 0.8  # a daily or monthly mean needs this share of its steps
+MIN_COVERAGE = 0.8  # a mean needs this share of its steps, or of its region
 
 
 def add_step(sums: Floats, values: Floats, weight: float = 1) -> None:

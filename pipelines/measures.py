@@ -3,7 +3,7 @@
 import numpy as np
 
 from earthmark.averages import ratio
-from earthmark.grids import Floats
+from earthmark.grids import COMMON_GRID, Floats
 
 
 def _sum(maps: Floats, weights: Floats) -> Floats:
@@ -53,3 +53,11 @@ def compare(model: Floats, reference: Floats, weights: Floats) -> dict[str, Floa
         "std": std_m,
         "std-obs": std_o,
     }
+
+
+def coverage_notes(difference: Floats) -> list[str]:
+    """A warning, if a map on the 2.5° grid is far from global."""
+    shared = COMMON_GRID.areas[~np.isnan(difference)].sum()
+    return [f"scores cover only the {shared:.0%} of the globe where both sides have values"] * int(
+        shared < 0.9
+    )

@@ -91,6 +91,12 @@ class Findings:
         return table.drop_duplicates([*NAMES, "start", "end"], ignore_index=True)
 
 
+def one_per_dataset(rows: pd.DataFrame) -> pd.DataFrame:
+    """A number that only some members have has no mean, and none of them stands in for it."""
+    members = rows.groupby(["diagnostic", "case", "dataset", "reference", "variable"]).member
+    return rows[(rows.member == MEAN) | (members.transform("nunique") == 1)]
+
+
 def path_safe(name: str) -> str:
     """A name as one step of a path, and no other name's."""
     return re.sub(r"^[._]", lambda first: f"%{ord(first[0]):X}", quote(name, safe=" +(),"))
@@ -221,17 +227,25 @@ class Results:
 
     def select(self, diagnostic: str, **allowed: str | Sequence[str]) -> pd.DataFrame:
         """Rows of a diagnostic: of an ensemble its mean, and of any other dataset its member."""
-        rows = self.metrics[self.metrics.diagnostic == diagnostic]
+        rows = one_per_dataset(self.metrics[self.metrics.diagnostic == diagnostic])
         for column, values in allowed.items():
             rows = rows[rows[column].isin([values] if isinstance(values, str) else values)]
-        place = [name for name in NAMES if name != "member"]
-        return rows[(rows.member == MEAN) | (rows.groupby(place).member.transform("nunique") == 1)]
+        return rows
 
     @functools.cached_property
     def ranks(self) -> pd.DataFrame:
         """Each model's place among each archive of `benchmarks`, where 1 is best."""
         rows = [self.select(name) for name in self.benchmarks.diagnostic.unique()]
-        return rank(pd.concat([self.metrics[:0], *rows]), self.benchmarks)
+        pair = ["diagnostic", "variable", "dataset", "reference"]
+        spans = pd.DataFrame(
+            [node.attrs for node in self.fields.subtree],
+            columns=[*pair, "reference_years"],
+            dtype="str",
+        )
+        return rank(
+            pd.concat([self.metrics[:0], *rows]).merge(spans.dropna(), "left", pair),
+            self.benchmarks,
+        )
 
     def crowd(self, diagnostic: str) -> pd.DataFrame:
         """The archived runs to draw behind a diagnostic: our models' experiment, or amip."""

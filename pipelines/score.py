@@ -188,7 +188,8 @@ def _statistics(store: Store, stored: Stored) -> xr.Dataset:
         ):
             statistic = statistic.isel(time=inside)
         statistics.append(statistic)
-    return xr.merge(statistics, join="exact", compat="override", combine_attrs="override")
+    # A borrowed statistic may be on another calendar, but has the same whole years.
+    return xr.merge(statistics, join="override", compat="override", combine_attrs="override")
 
 
 def _load(store: Store, key: str) -> Scores:
@@ -249,7 +250,8 @@ def _collect(
         findings.add_rows(own, scoring.span.years, member=scoring.member.member, **names)
     if not together:
         return
-    years = next(iter(together)).span.years
+    span = next(iter(together)).span
+    years = span.years
     if len(together) > 1:
         findings.add_rows(_mean_of_members(list(together.values())), years, member=MEAN, **names)
     members = pd.Index([scoring.member.member for scoring in together], name="member", dtype=object)
@@ -260,8 +262,15 @@ def _collect(
     )
     path = [names[key] for key in ("diagnostic", "variable", "dataset", "reference")]
     findings.add_fields(
-        path, joined.assign_attrs(names, years=spell(years) if years else "climatology")
+        path,
+        joined.assign_attrs(
+            names, years=_in_words(years), reference_years=_in_words(span.reference)
+        ),
     )
+
+
+def _in_words(years: Years) -> str:
+    return spell(years) if years else "climatology"
 
 
 def _mean_of_members(members: Sequence[Scores]) -> Iterator[Metric]:

@@ -7,12 +7,13 @@ from typing import Any
 import dask.array
 import numpy as np
 import pandas as pd
+from scipy.ndimage import minimum_filter1d
 
-from earthmark.averages import MIN_COVERAGE
 from earthmark.grids import Floats
 
 RowFunction = Callable[[Floats, int], Sequence[Floats]]
 
+MAX_FILLED, MAX_GAP_DAYS = 0.02, 10
 BAND_BYTES = 48 * 2**20
 
 
@@ -51,15 +52,17 @@ def _on_band(function: RowFunction, pieces: Sequence[Floats], first: int) -> lis
     return [np.stack(arrays) for arrays in zip(*results, strict=True)]
 
 
-def fill_gaps(series: Floats) -> Floats:
+def fill_gaps(series: Floats, per_day: int = 1) -> Floats:
     """Fill gaps in (time, cell) linearly, and with the nearest value at either end.
 
-    A cell that has under MIN_COVERAGE of its steps comes out wholly missing.
+    Filling takes power from short periods and gives it to long ones. So a cell that lacks more than
+    MAX_FILLED of its steps, or MAX_GAP_DAYS in a row, comes out wholly missing.
     """
     if not np.isnan(series.sum()):
         return series
-    coverage = 1 - np.isnan(series).mean(0)
-    filled = np.where(coverage >= MIN_COVERAGE, series, np.nan)
-    gappy = (coverage >= MIN_COVERAGE) & (coverage < 1)
+    missing, longest = np.isnan(series), MAX_GAP_DAYS * per_day
+    in_a_row = minimum_filter1d(missing, longest + 1, axis=0, mode="constant").any(0)
+    sound = (missing.mean(0) <= MAX_FILLED) & ~in_a_row
+    filled, gappy = np.where(sound, series, np.nan), sound & missing.any(0)
     filled[:, gappy] = pd.DataFrame(series[:, gappy]).interpolate(limit_direction="both")
     return filled

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 import numpy as np
 import xarray as xr
 
-from earthmark.averages import group_sums, ratio
+from earthmark.averages import MIN_COVERAGE, group_sums, ratio
 from earthmark.grids import Floats, Grid, regrid, transform_maps
 from earthmark.pipelines.measures import area_mean
 from earthmark.regions import land_fraction
@@ -112,9 +112,15 @@ class MonthlyMaps(Statistic):
 
 
 def regional_means(field: xr.DataArray, weights: Mapping[str, Floats]) -> xr.DataArray:
-    """The weighted mean of each map over each region, which is missing if it has no weight."""
+    """The weighted mean of each map over each region, if MIN_COVERAGE of its weight has values."""
     stacked = np.stack(list(weights.values()))
     rows, columns = (indices[None] for indices in np.nonzero(stacked.any(0)))
     inside = stacked[:, rows, columns]
     regions = xr.Coordinates({"region": list(weights)})
-    return transform_maps(field, lambda maps: area_mean(maps[..., rows, columns], inside), regions)
+
+    def means(maps: Floats) -> Floats:
+        cells = maps[..., rows, columns]
+        covered = area_mean(np.isfinite(cells).astype(float), inside) >= MIN_COVERAGE
+        return np.where(covered, area_mean(cells, inside), np.nan)
+
+    return transform_maps(field, means, regions)

@@ -24,7 +24,12 @@ def world(amplitude, response):
 
 def test_the_index_and_the_response_of_rain_with_a_reference_that_has_no_sst():
     sst, rain = world(1, 1)
-    references = {"truth": write(sst, "sst.nc"), "gauges": write(rain, "rain.nc")}
+    references = {
+        "truth": write(sst, "sst.nc"),
+        "gauges": write(
+            changed(climate("pr", calendar="noleap", **ON_GRID), "pr", rain.pr), "rain.nc"
+        ),
+    }
     sst, rain = world(2, 3)
     results = earthmark.evaluate(
         {"model": write(sst.assign(pr=rain.pr), "model.nc")}, references, only="enso", report=False

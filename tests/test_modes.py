@@ -129,3 +129,9 @@ def test_real_winters_follow_the_published_index(shared, mode, file):
     ).query("month in (12, 1, 2)")
     winters = index.groupby(index.year + (index.month == 12)).value.mean()
     assert ours.corr(winters[ours.index.astype(int)].set_axis(ours.index)) > 0.8
+
+
+def test_a_mode_whose_box_is_half_masked_is_skipped():
+    whole = pressure(300, 1)
+    results = run(whole.assign(psl=whole.psl.where(whole.lon < 250)), whole)
+    assert set(results.metrics.region) == {"PNA"}

@@ -5,11 +5,13 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from builders import changed, climate, score, write
 
 import earthmark
 from earthmark.pipelines.pmp.archive import read_archive
+from earthmark.pipelines.pmp.ranks import rank
 
 TRUTH = climate("psl").assign(ta=climate("ta", levels=[850]).ta)
 
@@ -79,3 +81,28 @@ def test_the_published_archive(shared):
         0.96369, abs=1e-5
     )
     assert set(archive.diagnostic) == {"mean_climate", "modes", "mjo"}
+
+
+def test_an_mjo_rank_is_against_the_span_that_the_model_was_compared_with():
+    place = {
+        "diagnostic": "mjo",
+        "variable": "pr",
+        "region": "tropics",
+        "season": "ndjfma",
+        "statistic": "east_west_power_ratio",
+        "reference": "GPCP",
+    }
+    archive = pd.DataFrame({"dataset": ["GPCP", "a", "b"], "value": [2, 2.2, 3]}).assign(
+        **place, archive="CMIP6", years="1985-2004", reference_years="1997-2010"
+    )
+    rows = pd.DataFrame(
+        {
+            "dataset": ["GPCP", "GPCP", "free"],
+            "value": [4, 1, 4],
+            "start": [1985, 1997, 1997],
+            "end": [2004, 2010, 2010],
+        }
+    )
+    (found,) = rank(rows.assign(**place, reference_years="1985-2004"), archive).itertuples()
+    assert (found.rank, found.of) == (1, 3)
+    assert "against GPCP 1997-2010" in found.differences

@@ -168,3 +168,25 @@ def test_a_missing_day_is_filled_and_not_closed_up():
     results = score(whole.drop_isel(time=[0, 500, 501]), whole, only="precip_variability")
     for band in ("forced_annual", "unforced_sub-seasonal"):
         assert row(results, f"{band}_ratio", "Total_50S50N").value == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("diagnostic", ["mjo", "precip_variability"])
+@pytest.mark.parametrize("days", [slice(300, 320), slice(None, None, 7)])
+def test_long_or_many_gaps_are_not_filled(diagnostic, days):
+    whole = rain(wave(1, 1))
+    holed = whole.copy(deep=True)
+    holed.pr[days, abs(COARSE.lat) < 30] = np.nan
+    try:
+        regions = set(score(holed, whole, only=diagnostic).metrics.region)
+    except earthmark.EarthmarkError:
+        regions = set()
+    assert not regions & {"tropics", "Total_30S30N", "Total_50S50N"}
+    assert ("Total_30N50N" in regions) == (diagnostic == "precip_variability")
+
+
+def test_a_sliver_does_not_stand_for_a_region():
+    whole = rain(wave(1, 1))
+    results = score(whole, whole.assign(pr=whole.pr.where(whole.lat < 10)), only="monsoon_onset")
+    assert set(results.metrics.region) == {"AUS", "GoG", "SAmo"}
+    with pytest.raises(earthmark.EarthmarkError, match="all around 10°S-10°N"):
+        score(whole.sel(lat=slice(0, 90)), whole, only="mjo")

@@ -73,6 +73,7 @@ class Diagnostic:
     ) -> Scores:
         """Score a variable of two datasets from `earthmark.open`, over all the years they hold."""
         settings = self.settings.parse(options, self.name)
+        variable = {other: name for name, other in self.stand_ins.items()}.get(variable, variable)
         days = min(_length_in_days(side) for side in (model, reference))
         sides = []
         for side in (model, reference):

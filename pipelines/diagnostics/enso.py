@@ -9,7 +9,7 @@ from earthmark.averages import ratio
 from earthmark.errors import Unsuitable
 from earthmark.grids import COMMON_GRID, Floats, Grid
 from earthmark.pipelines.diagnostics import Diagnostic, Metric, Need, Scores
-from earthmark.pipelines.measures import compare
+from earthmark.pipelines.measures import compare, coverage_notes
 from earthmark.pipelines.statistics import MonthlyMaps, Statistic, regional_means
 from earthmark.regions import Box
 
@@ -91,7 +91,7 @@ def enso(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Scores:
             )
         fields["model_index"] = xr.DataArray(indices[0], {"year": times[0]})
         fields["reference_index"] = xr.DataArray(indices[1], {"reference_year": times[1]})
-    return Scores(metrics, fields)
+    return Scores(metrics, fields, coverage_notes(m - o))
 
 
 DIAGNOSTIC = Diagnostic(

@@ -12,7 +12,7 @@ from earthmark.errors import Unsuitable
 from earthmark.grids import COMMON_GRID, Floats
 from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Metric, Need, Scores
-from earthmark.pipelines.measures import area_mean, compare
+from earthmark.pipelines.measures import area_mean, compare, coverage_notes
 from earthmark.pipelines.statistics import Climatology, MonthlyMaps
 from earthmark.regions import Box, is_land
 
@@ -111,13 +111,9 @@ def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Sco
     """Score one `Climatology` against another. If both have `MonthlyMaps`, errors get intervals."""
     notes, units, sides = [], model.climatology.units, (model.climatology, reference.climatology)
     m, o = (np.concatenate([seasonal_maps(x.values, x.calendar), x.values]) for x in sides)
-    shared = COMMON_GRID.areas[~np.isnan(m[0] - o[0])].sum()
-    if not shared:
+    if np.isnan(m[0] - o[0]).all():
         raise Unsuitable("the two have no cell of the 2.5° grid in common.")
-    if shared < 0.9:
-        notes.append(
-            f"scores cover only the {shared:.0%} of the globe where both sides have values"
-        )
+    notes += coverage_notes(m[0] - o[0])
     if (spacing := max(side.attrs.get("spacing", 0) for side in sides)) > 3:
         notes.append(
             f"a side's grid is as coarse as {spacing:.3g}°, and on the 2.5° grid its "

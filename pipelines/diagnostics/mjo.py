@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import fft
 
-from earthmark.averages import ratio
+from earthmark.averages import MIN_COVERAGE, ratio
 from earthmark.errors import Unsuitable
 from earthmark.grids import COMMON_GRID, Floats, regrid, transform_maps
 from earthmark.pipelines import jackknife
@@ -43,7 +43,8 @@ def tropical_rain(pr: xr.DataArray) -> xr.DataArray:
 
 
 def _row_mean(rows: Floats, weights: Floats) -> Floats:
-    return ratio(np.nansum(rows * weights, -2), (~np.isnan(rows) * weights).sum(-2))
+    valid = (~np.isnan(rows) * weights).sum(-2)
+    return ratio(np.nansum(rows * weights, -2), valid * (valid >= MIN_COVERAGE * weights.sum()))
 
 
 def segment_spectra(rain: xr.DataArray, season: str) -> Floats:
@@ -58,7 +59,7 @@ def segment_spectra(rain: xr.DataArray, season: str) -> Floats:
     days = starts[starts + SEGMENT <= rain.time.size, None] + np.arange(SEGMENT)
     x = fill_gaps(rain.transpose("time", "lon").values)[days]
     if np.isnan(x).any():
-        raise Unsuitable("it needs rain at every longitude between 10°S and 10°N.")
+        raise Unsuitable("it needs rain all around 10°S-10°N, with only short gaps on a few days.")
     if len(x) > 1:
         x = x - x.mean(0)
     from_end = np.minimum(np.arange(SEGMENT), np.arange(SEGMENT)[::-1])
@@ -88,6 +89,13 @@ def mjo(model: xr.DataArray, reference: xr.DataArray) -> Scores:
             spectra[season] = [side.mean(0) for side in sides]
         else:
             notes.append(f"{season} is skipped, since one year holds no whole winter")
+    if (years := [len(np.unique(rain.time.dt.year)) for rain in (model, reference)])[0] != years[1]:
+        notes.append(
+            (
+                "removing the mean of N years leaves (N − 1)/N of the power, so with {} and "
+                "{} years the ratio to the observed power is biased"
+            ).format(*years)
+        )
     if gaps := sum(int(rain.isnull().any("lon").sum()) for rain in (model, reference)):
         notes.append(f"gaps on {gaps} days are filled linearly")
     dims = ("season", "frequency", "wavenumber")

@@ -17,7 +17,7 @@ from earthmark.pipelines.eofs import Eofs, eofs, regression_map, resampled_sprea
 from earthmark.pipelines.measures import area_mean, compare
 from earthmark.pipelines.seasons import MONTHLY, parse_season, seasonal_anomalies
 from earthmark.pipelines.statistics import Statistic, in_reported_units
-from earthmark.regions import Box, Mask, is_land
+from earthmark.regions import Box, Mask, is_land, land_fraction
 from earthmark.study import DiagnosticSettings, Several
 
 FREEZING = {"ts": 271.35, "tos": -1.8}
@@ -126,6 +126,16 @@ class Anomalies:
     def root_area(self) -> Floats:
         return np.sqrt(self.weights[self.cells] / self.weights.sum())
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has the box. Missing cells count as 0 in a projection, and would shrink it."""
+        if self.cells.sum() < 4 or not self.mode.box.is_covered(self.grid):
+            return False
+        if self.mode.variable == "psl":
+            return bool(self.weights[self.cells].sum() >= 0.9 * self.weights.sum())
+        open_sea = self.weights * (land_fraction(self.grid) <= MAX_LAND)
+        return bool(open_sea[self.cells].sum() >= 0.9 * open_sea.sum())
+
     def regressed_on(self, series: Floats) -> Floats:
         return regression_map(self.maps, series) - regression_map(self.box_mean, series)
 
@@ -183,9 +193,8 @@ def score_mode(
     `regridded` is the model's maps on the reference's grid. A score is a number, or a number
     followed by its replicates.
     """
-    for side in (model, reference):
-        if not side.mode.box.is_covered(side.grid) or side.cells.sum() < 4:
-            raise Unsuitable("a side does not cover its box")
+    if not (model.is_whole and reference.is_whole):
+        raise Unsuitable("a side lacks an unbroken record in too much of its box")
     k = reference.mode.number - 1
     basis = reference.own_eofs()
     pc = basis.series[:, k]

@@ -129,7 +129,7 @@ def _reduce_row(
     """For one row: Σ area · spectrum and Σ area over each surface, and that row of the maps."""
     rain = pr * np.float32(86400)
     series = rain, without_cycle(rain, dates)
-    spectra = np.stack([welch(fill_gaps(x), segment_days * per_day) for x in series])
+    spectra = np.stack([welch(fill_gaps(x, per_day), segment_days * per_day) for x in series])
     valid = ~np.isnan(spectra[0, 0])
     areas = surfaces()[:, row, valid].T
     bins = bands(segment_days, per_day)
@@ -196,7 +196,7 @@ def rain_spectra(
             "lat": GRID.lat,
             "lon": GRID.lon,
         },
-        {"segment_days": segment_days, "per_day": per_day},
+        {"segment_days": segment_days, "per_day": per_day, "days": pr.time.size // per_day},
     )
 
 
@@ -205,6 +205,15 @@ def precip_variability(model: xr.Dataset, reference: xr.Dataset) -> Scores:
     notes = []
     if model.segment_days < SEGMENT_DAYS:
         notes.append(f"both spectra use segments of {model.segment_days} days, not {SEGMENT_DAYS}")
+    unused = max(
+        (side.days - side.segment_days) % math.ceil(side.segment_days / 2)
+        for side in (model, reference)
+    )
+    if unused > 31:
+        notes.append(
+            f"as in PMP, up to {unused} days at the end fill no segment, and enter only "
+            "the seasonal cycle"
+        )
     scored = (model.spectrum + reference.spectrum).notnull().all(("series", "frequency")).values
     if not scored.all():
         notes.append(

@@ -34,8 +34,7 @@ def read_archive(url: str) -> pd.DataFrame:
     except (OSError, ImportError, ValueError) as error:
         raise StudyError(f"{url}: the benchmarks cannot be listed ({explain(error)}).") from error
     rows: list[Row] = []
-    # Where there are several versions of a file, the latest is read last and holds.
-    for name in sorted(found, key=lambda name: (re.findall(r"v\d{8}", name)[-1:], name)):
+    for name in sorted(found):
         if name.endswith((".json", ".json.gz")) and not posixpath.basename(name).startswith("."):
             try:
                 with fs.open(name, compression="infer") as file:
@@ -48,10 +47,16 @@ def read_archive(url: str) -> pd.DataFrame:
             f"{url}: holds no PMP results for the mean climate, modes or MJO. Give a folder of "
             "JSON files from PCMDI/pcmdi_metrics_results_archive."
         )
-    table = pd.DataFrame(rows, columns=COLUMNS)
+    table = pd.DataFrame(rows, columns=[*COLUMNS, "version"])
     table = table[table.value.abs() < 1e19]  # PMP writes NaN or 1e20 where it has no number
-    return table.drop_duplicates(
-        ["archive", "dataset", "member", *KEYS], keep="last", ignore_index=True
+    # A crowd is scored alike: take each topic's latest version, and its commonest reference.
+    topic = [table.archive, table.diagnostic, table.variable, table.region]
+    table = table[table.version == table.groupby(topic).version.transform("max")]
+    table = table[
+        table.reference == table.groupby(topic).reference.transform(lambda names: names.mode()[0])
+    ]
+    return table[COLUMNS].drop_duplicates(
+        ["archive", "dataset", "member", *KEYS], ignore_index=True
     )
 
 
@@ -60,7 +65,7 @@ def _rows(content: Any, name: str) -> list[Row]:
         return []
     structure = content.get("json_structure", [])
     if "rip" in structure and "Variable" in content:
-        rows = _mean_climate(content)
+        rows = _mean_climate(content, name)
     elif "mode" in structure:
         rows = _modes(content)
     elif "mjo" in name.lower() and "REF" in content:
@@ -69,6 +74,7 @@ def _rows(content: Any, name: str) -> list[Row]:
         return []
     named = re.findall(r"(cmip\d)[._/]([a-z]+)", name.lower())
     archive = {"archive": f"{named[-1][0].upper()} {named[-1][1]}" if named else "PMP"}
+    archive["version"] = max(re.findall(r"v\d{8}", name), default="")
     return [archive | row for row in rows]
 
 
@@ -76,9 +82,11 @@ def _members(runs: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     return ((member, run) for member, run in runs.items() if isinstance(run, dict))
 
 
-def _mean_climate(content: dict[str, Any]) -> Iterator[Row]:
+def _mean_climate(content: dict[str, Any], name: str) -> Iterator[Row]:
     variable, level = content["Variable"]["id"], content["Variable"].get("level")
-    variable = at_level(variable, level / 100 if level > 1100 else level) if level else variable
+    if level:  # in Pa or in hPa; the file's name has it in hPa
+        in_pascals = level > 1100 or re.search(rf"{variable}-{level / 100:g}[._]", name)
+        variable = at_level(variable, level / 100 if in_pascals else level)
     # Before 2026 PMP took these two over different masks on the two sides.
     is_masked = (split_level(variable)[1] or 0) >= _UNDERGROUND
     statistics = _STATISTICS[:-2] if is_masked else _STATISTICS
@@ -128,10 +136,8 @@ def _scale(variable: str, observed_mean: float) -> float:
 def _modes(content: dict[str, Any]) -> Iterator[Row]:
     observed = content["REF"]["obs"]["defaultReference"]
     source = re.search(r"_mon_([^_]+)", observed.get("source", ""))
-    version = re.search(
-        r"(\d+)\.(\d+)", str(content.get("provenance", {}).get("packages", {}).get("PMP"))
-    )
-    true_winters = version is not None and tuple(map(int, version.groups())) <= (3, 0)
+    packages = content.get("provenance", {}).get("packages", {})
+    true_winters = "earthmark" in packages or re.match(r"v?([12]\.|3\.0)", str(packages.get("PMP")))
     for model, runs in content["RESULTS"].items():
         for member, run in _members(runs):
             for mode, seasons in _members(run.get("defaultReference", {})):
@@ -149,7 +155,7 @@ def _modes(content: dict[str, Any]) -> Iterator[Row]:
                         "season": season.lower(),
                     }
                     shared |= {
-                        "reference": source[1] if source else "",
+                        "reference": source[1] if source else observed.get("source", ""),
                         "years": methods.get("period", ""),
                     }
                     shared["reference_years"] = observed.get("period", "")

@@ -10,7 +10,7 @@ import pandas as pd
 import earthmark
 from earthmark.calendars import MONTHS
 from earthmark.pipelines.diagnostics.modes import MODES
-from earthmark.pipelines.results import MEAN, path_safe
+from earthmark.pipelines.results import MEAN, one_per_dataset, path_safe
 from earthmark.variables import split_level
 
 Leaves = Iterator[tuple[str, tuple[str, ...], Any]]  # a file's name, the keys in it, and the value
@@ -136,7 +136,11 @@ _LAYOUTS: dict[str, Callable[[Any], Leaves]] = {
 def pmp_files(metrics: pd.DataFrame) -> dict[str, bytes]:
     """By path. PMP's files have one reference, so any after a variable's first gets a folder."""
     rows = metrics[metrics.diagnostic.isin(list(_LAYOUTS))]
-    rows = rows[(rows.member != MEAN) | (rows.diagnostic == "monsoon_domain")]
+    wang = rows.diagnostic == "monsoon_domain"
+    rows = pd.concat([rows[~wang & (rows.member != MEAN)], one_per_dataset(rows[wang])])
+    # There is room for one span of a reference. The longest comes last, and holds.
+    length = (rows.end - rows.start).where(rows.dataset == rows.reference, 0)
+    rows = rows.loc[length.sort_values(kind="stable").index]
     first = rows.groupby(["diagnostic", "variable"]).reference.transform("first")
     files: dict[str, dict[str, Any]] = defaultdict(dict)
     for row, is_first in zip(rows.itertuples(), rows.reference == first, strict=True):

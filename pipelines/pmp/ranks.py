@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from earthmark.periods import spell
 from earthmark.pipelines.pmp.archive import KEYS
 
 COLUMNS = ["dataset", "reference", *KEYS, "value", "rank", "of", "archive", "differences"]
@@ -40,11 +41,16 @@ def rank(rows: pd.DataFrame, archive: pd.DataFrame) -> pd.DataFrame:
         rivals = shortfall(
             key[-1], crowd, theirs[is_reference].value.mean() if is_reference.any() else 1
         )
+        observations = mine[mine.dataset == mine.reference]
         for row in mine[mine.dataset != mine.reference].itertuples() if rivals is not None else ():
-            observed = mine[
-                (mine.dataset == row.reference) & (mine.start == row.start) & (mine.end == row.end)
+            # The reference has a row for each span that some model was compared over.
+            spans = [
+                spell(range(start, end + 1))
+                for start, end in zip(observations.start, observations.end, strict=True)
             ]
-            observed = observed if len(observed) else mine[mine.dataset == row.reference]
+            observed = observations[
+                (observations.dataset == row.reference) & np.isin(spans, row.reference_years)
+            ]
             own = shortfall(
                 key[-1], pd.Series(row.value), observed.value.mean() if len(observed) else 1
             )
@@ -72,7 +78,7 @@ def _differences(row: pd.Series, theirs: pd.DataFrame) -> str:
     )
     ours = "" if pd.isna(row.start) else f"{row.start}-{row.end}"
     differences = []
-    if _plain(reference) != _plain(row.reference) or observed != ours:
+    if _plain(reference) != _plain(row.reference) or observed != row.reference_years:
         differences.append(f"against {reference or 'an unstated reference'} {observed}".strip())
     if years != ours or not years:
         differences.append(

@@ -17,6 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from earthmark.pipelines.report.charts import COLOURS
+from earthmark.pipelines.results import MEAN, one_per_dataset
 
 GREY = "0.72"
 
@@ -160,7 +161,9 @@ def member_bars(
     figure = Figure(figsize=(max(5.5, 0.18 * len(groups) + 2.5), 4.2), layout="constrained")
     axes, names = figure.subplots(), []
     for x, ((is_ours, name), rows) in enumerate(groups):
-        axes.bar(x, rows.value.mean(), color=looks[name]["color"] if is_ours else GREY)
+        mean = one_per_dataset(rows).value.mean() if is_ours else rows.value.mean()
+        axes.bar(x, mean, color=looks[name]["color"] if is_ours else GREY)
+        rows = rows[rows.member != MEAN]
         axes.plot([x] * len(rows), rows.value, ".", color="0.15", markersize=3)
         names.append(f"{name} ({len(rows)})")
     lines = [

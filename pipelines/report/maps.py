@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from earthmark.grids import Floats, Grid
 from earthmark.regions import Box, land_fraction
@@ -176,7 +177,9 @@ def colour_bar(
     """Below the maps, at `centre` of the figure's width."""
     inch = 1 / figure.get_figheight()
     axes = figure.add_axes((centre - width / 2, 0.46 * inch, width, 0.12 * inch))
-    figure.colorbar(colours, axes, orientation="horizontal", label=label, extend="both")
+    figure.colorbar(
+        colours, axes, orientation="horizontal", label=label, extend="both", ticks=MaxNLocator(6)
+    )
 
 
 def _percentiles(fields: Any) -> tuple[float, float]:

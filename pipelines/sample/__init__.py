@@ -12,7 +12,7 @@ import xarray as xr
 
 from earthmark.calendars import Timeline
 from earthmark.errors import StudyError
-from earthmark.grids import Grid, lat_bounds, lon_bounds
+from earthmark.grids import COMMON_GRID, Grid, lat_bounds, lon_bounds
 from earthmark.pipelines.cluster import with_progress
 from earthmark.pipelines.sample.layouts import (
     ALOFT,
@@ -25,6 +25,8 @@ from earthmark.pipelines.sample.layouts import (
 from earthmark.pipelines.sample.world import Flaws, World
 
 YEARS = {"mon": range(1999, 2011), "day": range(2001, 2006)}
+# Small, and the same for all, or the steps of a coarse grid would give a dataset away.
+DAILY_GRID = Grid.regular(5)
 BLOW_UP = 12 * 2007 + 5  # June 2007, in months from January of year 0
 
 
@@ -156,7 +158,7 @@ def write_sample(path: str) -> Path:
     for run in with_progress("Generating", RUNS, len(RUNS)):
         (root / run.dataset).mkdir(parents=True, exist_ok=True)
         for frequency, years in run.years.items():
-            grid = run.grid(run.rows if frequency == "mon" else run.rows // 2)  # to keep it small
+            grid = run.grid(run.rows) if frequency == "mon" else DAILY_GRID
             world = World(
                 run.dataset + run.weather,
                 run.weather,
@@ -170,6 +172,11 @@ def write_sample(path: str) -> Path:
             )
             if run.blows_up and frequency == "mon":
                 dataset["ua"][world.slots >= BLOW_UP] *= 1e4
+            if run.dataset.endswith("-HR") and frequency == "day":
+                world = replace(world, grid=COMMON_GRID)
+                dataset = dataset.reindex(
+                    lat=COMMON_GRID.lat, lon=COMMON_GRID.lon, method="nearest"
+                )
             run.write(world, dataset, root / run.dataset)
     study = root / "study.yaml"
     study.write_bytes((files(__name__) / "study.yaml").read_bytes())

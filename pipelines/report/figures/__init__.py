@@ -80,6 +80,11 @@ def by_reference(datasets: Iterable[xr.Dataset]) -> dict[tuple[str, str], list[x
     return groups
 
 
+def reference_spans(models: Iterable[xr.Dataset]) -> dict[str, xr.Dataset]:
+    """For each span of the reference that some model was compared with, that model's fields."""
+    return {f"{fields.attrs['reference']} ({fields.reference_years})": fields for fields in models}
+
+
 def with_labels(
     ours: pd.DataFrame, crowd: pd.DataFrame, column: str
 ) -> tuple[pd.DataFrame, pd.DataFrame]:

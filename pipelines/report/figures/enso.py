@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from earthmark.pipelines.diagnostics.enso import DIAGNOSTIC
 from earthmark.pipelines.report.crowds import styles
-from earthmark.pipelines.report.figures import Plate, by_reference, gallery
+from earthmark.pipelines.report.figures import Plate, by_reference, gallery, reference_spans
 from earthmark.pipelines.report.maps import centred
 from earthmark.pipelines.results import Results
 from earthmark.variables import describe
@@ -69,16 +69,18 @@ def index_series(models: Sequence[xr.Dataset]) -> Figure:
 
 
 def regression_maps(models: Sequence[xr.Dataset]) -> Figure:
-    longest = max(models, key=lambda fields: fields.years)
-    maps = {f"{longest.attrs['reference']} ({longest.years})": longest.reference}
+    first, maps = (
+        models[0],
+        {name: fields.reference for name, fields in reference_spans(models).items()},
+    )
     maps |= {
         f"{fields.dataset} ({fields.years})": fields.model.mean("member", skipna=False)
         for fields in models
     }
-    colours = centred("BrBG" if longest.variable == "pr" else "RdBu_r", *maps.values())
+    colours = centred("BrBG" if first.variable == "pr" else "RdBu_r", *maps.values())
     return gallery(
         maps,
         colours,
-        f"{describe(longest.variable).long_name} regressed on Niño 3.4",
-        longest.reference.units,
+        f"{describe(first.variable).long_name} regressed on Niño 3.4",
+        first.reference.units,
     )

@@ -18,8 +18,8 @@ from earthmark.pipelines.diagnostics.mjo import (
     band_powers,
 )
 from earthmark.pipelines.report.crowds import member_bars
-from earthmark.pipelines.report.figures import Plate, backdrop, by_reference
-from earthmark.pipelines.results import MEAN, Results
+from earthmark.pipelines.report.figures import Plate, backdrop, by_reference, reference_spans
+from earthmark.pipelines.results import Results
 
 SECTION = DIAGNOSTIC.title
 MONTHS = {"ndjfma": "November to April", "mjjaso": "May to October"}
@@ -27,11 +27,7 @@ MONTHS = {"ndjfma": "November to April", "mjjaso": "May to October"}
 
 def plates(results: Results) -> Iterator[Plate]:
     metrics, crowd = results.metrics, results.crowd("mjo")
-    ratios = metrics[
-        (metrics.diagnostic == "mjo")
-        & (metrics.statistic == "east_west_power_ratio")
-        & (metrics.member != MEAN)
-    ]
+    ratios = metrics[(metrics.diagnostic == "mjo") & (metrics.statistic == "east_west_power_ratio")]
     for (season, reference), rows in ratios.groupby(["season", "reference"], sort=False):
         theirs = crowd[crowd.season == season]
         observed = {
@@ -79,7 +75,7 @@ def plates(results: Results) -> Iterator[Plate]:
 
 
 def spectra_panels(models: Sequence[xr.Dataset]) -> Figure:
-    spectra = {f"{models[0].attrs['reference']} ({models[0].years})": models[0].reference}
+    spectra = {name: fields.reference for name, fields in reference_spans(models).items()}
     spectra |= {
         f"{fields.dataset} ({fields.years})": fields.model.mean("member") for fields in models
     }

@@ -41,7 +41,13 @@ def annual_range_maps(fields: xr.Dataset) -> Figure:
     top, bottom = figure.subplots(
         2, gridspec_kw={"left": 0.01, "right": 0.99, "top": 0.96, "bottom": 0.1, "hspace": 0.1}
     )
-    draw_map(top, fields.reference, colours, f"{fields.attrs['reference']} ({fields.years})", belt)
+    draw_map(
+        top,
+        fields.reference,
+        colours,
+        f"{fields.attrs['reference']} ({fields.reference_years})",
+        belt,
+    )
     draw_map(bottom, model, colours, fields.dataset, belt)
     x, y = belt.forward(*np.meshgrid(COMMON_GRID.lon, COMMON_GRID.lat))
     scored = box.mask(COMMON_GRID) & (model + fields.reference).notnull().values

@@ -12,7 +12,7 @@ from earthmark.averages import ratio
 from earthmark.pipelines.diagnostics.precip_variability import DIAGNOSTIC, GRID, POWER
 from earthmark.pipelines.measures import compare
 from earthmark.pipelines.report.crowds import styles
-from earthmark.pipelines.report.figures import Plate, by_reference, gallery
+from earthmark.pipelines.report.figures import Plate, by_reference, gallery, reference_spans
 from earthmark.pipelines.results import Results
 
 SECTION = DIAGNOSTIC.title
@@ -107,7 +107,7 @@ def spectra_panels(models: Sequence[xr.Dataset]) -> Figure:
 
 
 def power_maps(models: Sequence[xr.Dataset], name: str) -> Figure:
-    maps = {f"{models[0].attrs['reference']} ({models[0].years})": models[0].reference_power}
+    maps = {label: fields.reference_power for label, fields in reference_spans(models).items()}
     for fields in models:
         power = fields.model_power.mean("member", skipna=False)
         found = compare(power.values, fields.reference_power.values, GRID.areas)
