@@ -168,8 +168,9 @@ def regression(args: argparse.Namespace) -> None:
     seconds = []
     for number in np.linspace(0, len(folds) - 1, args.folds).astype(int):
         taken = folds[number].taken
-        plain = LogisticRegression(C=PAPER_C, solver="liblinear", class_weight="balanced")
-        seconds.append(timed(functools.partial(plain.fit, cells[taken], samples.labels[taken]))[2])
+        plain = LogisticRegression(C=PAPER_C, solver="liblinear")
+        data = cells[taken], samples.labels[taken], folds[number].weights[taken]
+        seconds.append(timed(functools.partial(plain.fit, *data))[2])
     theirs = np.mean(seconds) * len(folds)
     print(
         f"  liblinear, from {args.folds} folds: {theirs:.0f} s on its one core; "

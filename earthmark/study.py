@@ -161,7 +161,10 @@ class Fingerprint(Settings, frozen=True):
     observations: Several[str] = ()
     score_only: Several[str] = ()
     classifiers: Annotated[Several[Kind], Field(min_length=1)] = ("default", "logistic", "cnn")
-    preprocessing: Several[Preprocessing] = ("global_mean", "seasonal_cycle")
+    preprocessing: Annotated[Several[Preprocessing], Field(min_length=1)] = (
+        "global_mean",
+        "seasonal_cycle",
+    )
     cells: Literal["ocean", "all"] = "ocean"
     withhold: Literal["none", "family"] = "none"
     multiclass: bool = False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from scipy.ndimage import convolve1d
+from scipy.ndimage import uniform_filter1d
 
 from earthmark.averages import group_sums, ratio
 from earthmark.grids import COMMON_GRID, Floats
@@ -40,12 +40,26 @@ def day_means(maps: Floats, days: NDArray[np.integer], length: int) -> DayMeans:
 
 
 def seasonal_cycle(record: DayMeans, without: DayMeans | None = None) -> Floats:
-    """The mean over ±15 days around each day of the year, less the days in `without`."""
-    total, count = record.mean * record.days[:, None, None], record.days
+    """The mean of the values within ±15 days of each day of the year.
+
+    The days in `without` are left out wherever the others still fill the window, or nearly.
+    """
+    present = ~np.isnan(record.mean)
+
+    def in_window(some: DayMeans) -> tuple[Floats, Floats]:
+        days = present * some.days[:, None, None].astype(np.float32)
+        total, count = (
+            uniform_filter1d(x, WINDOW, axis=0, mode="wrap") * WINDOW
+            for x in (np.where(present, some.mean, 0) * days, days)
+        )
+        return total, count.round()
+
+    total, count = in_window(record)
     if without:
-        total, count = total - without.mean * without.days[:, None, None], count - without.days
-    total, count = (convolve1d(x, np.ones(WINDOW), axis=0, mode="wrap") for x in (total, count))
-    return ratio(total, count[:, None, None]).astype(np.float32)
+        own_total, own_count = in_window(without)
+        spare = count - own_count >= 0.8 * WINDOW
+        total, count = total - spare * own_total, count - spare * own_count
+    return ratio(total, count)
 
 
 def own_share(years: int) -> float:

@@ -44,10 +44,12 @@ class Samples:
 
     @functools.cached_property
     def weights(self) -> Floats:
-        """With a mean of 1 over the days drawn, and the same total in every class."""
-        totals = np.bincount(self.labels, self.counts)
-        shares = totals.sum() / np.count_nonzero(totals) / np.maximum(totals, 1)
-        return self.counts * shares[self.labels]
+        """With a mean of 1 over the days drawn. Classes weigh the same, as do groups in a class."""
+        sizes = np.bincount(self.groups, self.counts)
+        within = self.counts / np.maximum(sizes, 1)[self.groups]
+        groups = np.bincount(self.labels, within)
+        shares = self.counts.sum() / np.count_nonzero(groups) / np.maximum(groups, 1)
+        return within * shares[self.labels]
 
     @property
     def classes(self) -> int:

@@ -8,6 +8,7 @@
 | several processes | DDP |
 """
 
+import functools
 import itertools
 import logging
 import threading
@@ -20,6 +21,7 @@ import fsspec
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.accelerators import CUDAAccelerator
 from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from torch import nn
 from torch.nn import functional as F
@@ -47,6 +49,22 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+class SharedGPU(CUDAAccelerator):
+    """Lightning frees cuBLAS's workspaces around a fit, but other fits' graphs point into them."""
+
+    def setup(self, trainer: pl.Trainer) -> None:
+        self.set_nvidia_flags(trainer.local_rank)
+
+    def teardown(self) -> None:
+        pass
+
+
+@functools.cache
+def _stream(gpu: int, thread: int) -> torch.cuda.Stream:
+    """One for each thread: torch has 32, and hands them out in turn even while they are in use."""
+    return torch.cuda.Stream(gpu)
 
 
 class Replayed:
@@ -92,11 +110,10 @@ class Learner(pl.LightningModule):
         return torch.optim.Adam(self.parameters(), eps=1e-7, fused=True, capturable=on_gpu)
 
     def _loader(self, samples: Samples, size: int) -> DataLoader:
-        room = (
-            torch.cuda.mem_get_info(self.device)[0] // 10
-            if self.device.type == "cuda"
-            else KEEP_BYTES
-        )
+        # Ranks must agree on whether they keep their days, whatever their devices.
+        room = KEEP_BYTES
+        if self.device.type == "cuda" and self.trainer.world_size == 1:
+            room = torch.cuda.get_device_properties(self.device).total_memory // 20
         shard = self.global_rank, self.trainer.world_size
         return DataLoader(
             Batches(samples, size, self.problem.seed, *shard, self.device, room), batch_size=None
@@ -177,7 +194,11 @@ class Learner(pl.LightningModule):
 
     def on_train_start(self) -> None:
         if self.best:
-            self.trainer.optimizers[0].load_state_dict(self.optimizer_state)
+            # Only the moments: the settings belong to the device, which may be another now.
+            optimizer = self.trainer.optimizers[0]
+            optimizer.load_state_dict(
+                optimizer.state_dict() | {"state": self.optimizer_state["state"]}
+            )
 
 
 def _save(state: dict[str, Any], url: str) -> None:
@@ -205,7 +226,7 @@ def train(network: nn.Module, problem: Problem, nodes: int = 1, per_node: int = 
         learner.resume(state)
     most = problem.epochs or (MAX_EPOCHS if problem.validation else EPOCHS_WITHOUT_VALIDATION)
     trainer = pl.Trainer(
-        accelerator="cuda" if gpus else "cpu",
+        accelerator=SharedGPU() if gpus else "cpu",
         devices=per_node if gpu is None else [gpu],
         num_nodes=nodes,
         strategy="ddp" if together else "auto",
@@ -216,7 +237,7 @@ def train(network: nn.Module, problem: Problem, nodes: int = 1, per_node: int = 
         use_distributed_sampler=False,
         barebones=True,
     )
-    with nullcontext() if gpu is None else torch.cuda.stream(torch.cuda.Stream(gpu)):
+    with nullcontext() if gpu is None else torch.cuda.stream(_stream(gpu, threading.get_ident())):
         trainer.fit(learner)
     weights = {name: tensor.numpy() for name, tensor in learner.best.items()}
     return weights | {f"{name}_loss": np.array(curve) for name, curve in learner.curves.items()}

@@ -1,7 +1,5 @@
 """Boosted trees (XGBoost) on leading patterns, regional variance and power by spatial scale."""
 
-import contextlib
-import io
 import itertools
 import logging
 from collections.abc import Sequence
@@ -94,15 +92,14 @@ def _fit(problem: Problem, client: Any) -> Weights:
     # Its workers find each other through a port on the scheduler's host.
     in_process = client.scheduler.address.startswith("inproc")
     tracker = xgboost.collective.Config(tracker_host_ip="127.0.0.1" if in_process else None)
-    with contextlib.redirect_stdout(io.StringIO()):  # each worker announces its rank
-        trained = xgboost.dask.train(
-            client,
-            settings | {"seed": problem.seed},
-            matrix,
-            ROUNDS,
-            verbose_eval=False,
-            coll_cfg=tracker,
-        )
+    trained = xgboost.dask.train(
+        client,
+        settings | {"seed": problem.seed},
+        matrix,
+        ROUNDS,
+        verbose_eval=False,
+        coll_cfg=tracker,
+    )
     return weights | {"trees": np.frombuffer(trained["booster"].save_raw("ubj"), np.uint8)}
 
 

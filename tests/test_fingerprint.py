@@ -12,6 +12,7 @@ import earthmark
 from earthmark.grids import COMMON_GRID
 from earthmark.models.anomalies import day_means, remove_global_mean, seasonal_cycle
 from earthmark.models.classifier import Classifier
+from earthmark.models.samples import Samples
 from earthmark.regions import Box
 
 PATCH = np.outer(abs(LAT) < 15, abs(LON - 210) < 30)  # in the Pacific
@@ -124,6 +125,29 @@ def test_a_short_record_that_is_only_scored_is_marked():
     assert "short record: its seasonal cycle is from 2020" in notes(results)
 
 
+def test_a_year_across_new_year_and_a_record_with_a_hole_are_scored_whole():
+    holed = daily(3)
+    holed.tas[40, 5, :3] = np.nan
+    across = daily(2, years=[2020, 2021]).isel(time=slice(31, 397))
+    datasets = {"obs": daily(0), "model": daily(1), "across": across, "holed": holed}
+    results = run(datasets, score_only=["across", "holed"], preprocessing="seasonal_cycle")
+    days = results.fields["fingerprint/later_years/logistic.seasonal_cycle/2003"].dataset
+    assert [(days == name).sum() for name in ("across", "holed")] == [across.time.size, 365]
+
+
+def test_a_dataset_that_shortens_the_training_is_named():
+    datasets = {"obs": daily(0), "model": daily(1), "late": daily(2, years=[2002, 2003])}
+    said = notes(run(datasets, preprocessing="seasonal_cycle"))
+    assert "trained on only 1 year(s)" in said
+    assert "not calibrated" in said
+
+
+def test_datasets_weigh_the_same_in_a_class_however_many_days_they_give():
+    groups = np.repeat([0, 1, 2, 3], [10, 10, 30, 5])
+    samples = Samples([], (groups > 0) * 1, groups, groups, groups, (groups < 3) * 1, PATCH)
+    np.testing.assert_allclose(np.bincount(groups, samples.weights), [25, 12.5, 12.5, 0])
+
+
 EVERY_KIND = ["logistic", "default", "xgboost", "cnn"]
 
 
@@ -187,6 +211,7 @@ def test_pure_noise_scores_a_half_and_is_not_given_confidence():
     results = run(
         datasets, classifiers="default", preprocessing=["global_mean", "seasonal_cycle"], days=700
     )
+    assert not results.metrics.statistic.str.endswith("days_to_verdict").any()
     for preprocessing in ("global_mean", "seasonal_cycle"):
         assert number(results, f"default.{preprocessing}.balanced_accuracy") == pytest.approx(
             0.5, abs=0.035

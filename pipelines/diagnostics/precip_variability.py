@@ -217,8 +217,8 @@ def precip_variability(model: xr.Dataset, reference: xr.Dataset) -> Scores:
     scored = (model.spectrum + reference.spectrum).notnull().all(("series", "frequency")).values
     if not scored.all():
         notes.append(
-            f"{', '.join(model.domain.values[~scored])} skipped: a side covers under "
-            f"{MIN_AREA:.0%} of it"
+            f"{', '.join(model.domain.values[~scored])} skipped: a side has an unbroken "
+            f"record in under {MIN_AREA:.0%} of it"
         )
     fields = xr.Dataset(
         {

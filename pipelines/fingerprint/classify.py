@@ -7,7 +7,7 @@ from earthmark.errors import DamagedStore, EarthmarkError, Unsuitable
 from earthmark.folders import Path
 from earthmark.grids import COMMON_GRID
 from earthmark.models.classifier import Classifier
-from earthmark.pipelines.arrays import Array, whole_years
+from earthmark.pipelines.arrays import Array
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.fingerprint.cast import temperature
 from earthmark.pipelines.fingerprint.days import Days, cycle_of, write_days
@@ -84,12 +84,12 @@ def _days(array: Array, classifier: Classifier, holdings: Holdings, ledger: Ledg
             )
         cycle = cycle_of(array, tuple(sorted(set(array.timeline.years(slots).tolist()))), holdings)
         count, usual = (
-            len(whole_years(holdings.months(array))),
+            len(holdings.months(array)) // 12,
             classifier.about.get("cycle_years", 20),
         )
         if count <= usual:
             note = (
-                f"short record: its seasonal cycle is from {count} years, and the classifier "
+                f"short record: its seasonal cycle is from {count} year(s), and the classifier "
                 f"knows cycles from {usual}"
             )
             ledger.note(array.dataset, "fingerprint", note)

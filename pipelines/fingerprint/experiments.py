@@ -56,10 +56,10 @@ def run_experiments(cast: Cast, holdings: Holdings, cluster: Cluster, ledger: Le
                 findings.files[f"classifiers/{name}.safetensors"] = store.get(first.key)
         except EarthmarkError as error:
             ledger.stopped("predict", f"{first.case} {first.name}", error)
-    if len(cast.settings.train) < 2:
-        ledger.note(
-            "all", "fingerprint", "with one training year, the probabilities are not calibrated"
-        )
+    for trial in trials:
+        if trial.case != "shuffled_labels" and not trial.is_calibrated:
+            note = "not calibrated, for want of early and late training years in every class"
+            ledger.note("all", f"fingerprint {trial.case} {trial.name}", note)
     return findings
 
 

@@ -96,11 +96,21 @@ def _material(
     # A cycle from fewer years leaves anomalies of another variance, which a network can read. So
     # all take as many years as the shortest dataset has, and are trained on those years alone.
     settings, trained = cast.settings, {roster[array] for array in training}
-    count = min(max(len(training.get(array, ())) for array in actor.members) for actor in trained)
+    lengths = {a.name: max(len(training.get(array, ())) for array in a.members) for a in trained}
+    count, shortest = min((length, name) for name, length in lengths.items())
     if deseasonalised := preprocessing == "seasonal_cycle":
         training = {
             array: years[-count:] for array, years in training.items() if len(years) >= count
         }
+        if count < max(lengths.values()):
+            note = (
+                f"with the seasonal cycle removed, every dataset is trained on only {count} "
+                "year(s), which is all that this one has. List it under `score_only` to use more"
+            )
+            ledger.note(shortest, "fingerprint", note)
+        if count == 1:
+            note = "a seasonal cycle from one year leaves training days calmer than test days"
+            ledger.note("all", "fingerprint", note)
 
     def days(array: Array, slots: Slots, scored: Years = ()) -> Days:
         years = cast.training_years(roster[array], holdings.months(array))[-count:]

@@ -86,10 +86,13 @@ def tally(trials: Sequence[Trial], period: Years, store: Store, ledger: Ledger) 
     region = first.label if first.cells is not None else first.settings.region
     where = {"region": region, "prefix": f"{first.name}.", "case": first.case}
     for actor, members in outcomes.items() if first.case != "shuffled_labels" else ():
+        rivals, _ = _of_trained(
+            {a: o for a, o in outcomes.items() if a.observation != actor.observation}
+        )
         for member, group in by_member(members).items():
             metrics = list(verdicts.of_members(group))
             if first.case in _WITH_DAILY_FIELDS:
-                metrics += verdicts.days_to_verdict(group)
+                metrics += verdicts.days_to_verdict(group, rivals)
             add_metrics(
                 findings, metrics, group[0].years, dataset=actor.name, member=member, **where
             )

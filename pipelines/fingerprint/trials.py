@@ -9,6 +9,7 @@ import numpy as np
 
 from earthmark.grids import COMMON_GRID
 from earthmark.models.classifier import BINARY
+from earthmark.models.fitting import split
 from earthmark.models.samples import Integers, Problem, Samples
 from earthmark.periods import Years
 from earthmark.pipelines.fingerprint.cast import Actor
@@ -103,6 +104,10 @@ class Trial:
     def can_be_fitted(self) -> bool:
         labels = self._columns["labels"][self._columns["counts"] > 0]
         return bool(np.unique(labels).size == len(self.classes) and self.mask.sum() > 1)
+
+    @property
+    def is_calibrated(self) -> bool:
+        return split(Samples([], mask=self.mask, narrowed=False, **self._columns)) is not None
 
     @functools.cached_property
     def key(self) -> str:

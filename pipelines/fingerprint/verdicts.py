@@ -17,6 +17,7 @@ from earthmark.pipelines.fingerprint.days import Days
 
 POOLED_DAYS = (1, 2, 5, 10, 20, 45, 90, 180, 360)
 SURE = 0.95  # the accuracy that counts as a verdict
+RUNS = 4  # a record must hold this many runs of pooled days, end to end
 BINS = 10
 
 
@@ -177,18 +178,27 @@ def pooled_accuracy(outcome: Outcome, length: int) -> float:
     return float(np.mean(called == np.asarray(outcome.labels)[0])) if called.size else np.nan
 
 
-def days_to_verdict(outcomes: Sequence[Outcome]) -> Iterator[Metric]:
-    """Of one dataset. A length needs a record twice as long, or its runs would be all but one."""
-    lengths = [n for n in POOLED_DAYS if 2 * n <= min(outcome.slots.size for outcome in outcomes)]
-    accuracies = [np.mean([pooled_accuracy(outcome, n) for outcome in outcomes]) for n in lengths]
-    for length, accuracy in zip(lengths, accuracies, strict=True):
-        yield Metric("", "ann", f"accuracy_over_{length}_days", float(accuracy))
-    sure = (
-        n
-        for i, n in enumerate(lengths)
-        if all(a >= SURE for a in accuracies[i:] if not np.isnan(a)) and accuracies[i] >= SURE
-    )
-    yield Metric("", "ann", "days_to_verdict", next(sure, np.nan), "day")
+def days_to_verdict(outcomes: Sequence[Outcome], rivals: Sequence[Outcome]) -> Iterator[Metric]:
+    """Of one dataset, given the `rivals` of the other class.
+
+    Pooling turns the least lean of a classifier into certainty, even on noise. So a verdict needs
+    the rivals to be told as surely, and a record that holds several runs.
+    """
+    lengths = [n for n in POOLED_DAYS if RUNS * n <= min(o.slots.size for o in outcomes)]
+    verdict, holds = np.nan, bool(rivals)
+    for length in reversed(lengths):
+        own, others = (_mean_pooled_accuracy(side, length) for side in (outcomes, rivals))
+        yield Metric("", "ann", f"accuracy_over_{length}_days", own)
+        holds = holds and not (own < SURE or others < SURE)
+        if holds and own >= SURE and others >= SURE:
+            verdict = length
+    yield Metric("", "ann", "days_to_verdict", verdict, "day")
+
+
+def _mean_pooled_accuracy(outcomes: Sequence[Outcome], length: int) -> float:
+    if not outcomes:
+        return np.nan
+    return float(dataset_weights(outcomes) @ [pooled_accuracy(o, length) for o in outcomes])
 
 
 def daily_table(outcomes: Sequence[Outcome]) -> xr.Dataset:
