@@ -98,6 +98,17 @@ def test_a_planted_bias_is_found_where_it_is_and_classify_agrees():
     assert number(verdict, "median_probability", "model", "") == pytest.approx(expected, rel=1e-5)
 
 
+def test_the_mean_bias_is_of_all_training_days_and_counts_an_ensemble_once():
+    ensemble = [
+        write(daily(n, warm=3).assign_attrs(variant_label=f"r{n}i1p1f1"), f"many/{n}.nc")
+        for n in (1, 2, 3)
+    ]
+    results = run({"obs": daily(0), "one": daily(4, warm=1), "many": ensemble}, days=20)
+    bias = results.fields["fingerprint/later_years/logistic.global_mean/reasons"].bias
+    inside = bias.sel(lat=slice(-15, 15), lon=slice(180, 240)).mean()
+    assert inside - bias.sel(lat=slice(30, 90)).mean() == pytest.approx(2, abs=0.05)
+
+
 def test_the_network_reads_a_variance_that_the_regression_cannot():
     results = run(
         {"obs": daily(0), "model": daily(1, spread=0.15)},

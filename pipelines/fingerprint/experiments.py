@@ -74,7 +74,8 @@ def _reasons(trials: Sequence[Trial], store: Store, cluster: Cluster, ledger: Le
         try:
             if isinstance(outcomes.get(trial), BaseException):
                 raise outcomes[trial]
-            add_fields(findings, trial, "reasons", store.load(key))
+            fields = store.load(key).assign(bias=(("lat", "lon"), trial.material.bias))
+            add_fields(findings, trial, "reasons", fields)
         except Exception as error:
             ledger.stopped("explain", trial.name, error)
         else:

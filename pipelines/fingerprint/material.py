@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from earthmark.calendars import Slots
 from earthmark.errors import Unsuitable
-from earthmark.grids import COMMON_GRID
+from earthmark.grids import COMMON_GRID, Floats
+from earthmark.models.anomalies import remove_global_mean
 from earthmark.periods import Years, common, spell
 from earthmark.pipelines.arrays import Array
 from earthmark.pipelines.cluster import Cluster
@@ -32,6 +34,7 @@ class Material:
 
     preprocessing: str
     mask: Mask
+    bias: Floats  # of the models against the observations, over all training days
     cycle_years: int
     binary: Draw
     multiclass: Draw
@@ -63,12 +66,17 @@ def prepare(cast: Cast, holdings: Holdings, cluster: Cluster, ledger: Ledger) ->
     validity = [cycle_of(array, years, holdings) for array, years in training.items()]
     _raise_first(reduce_all(validity, holdings, cluster, ledger))
     mask = ~is_land(COMMON_GRID) | (cast.settings.cells == "all")
-    for reduction in validity:
-        mask &= holdings.store.load(reduction.key)["mean"].notnull().all("day").values
+    climates = defaultdict(list)
+    for array, reduction in zip(training, validity, strict=True):
+        cycle = holdings.store.load(reduction.key)
+        climate = np.average(cycle["mean"], 0, cycle["count"])
+        climates[roster[array]].append(climate)
+        mask &= ~np.isnan(climate)
     if not mask.any():
         raise Unsuitable("no cell has values on every training day of every dataset.")
+    bias = _bias(climates, mask)
     materials = [
-        _material(cast, preprocessing, mask, roster, training, holdings, ledger)
+        _material(cast, preprocessing, mask, bias, roster, training, holdings, ledger)
         for preprocessing in dict.fromkeys(cast.settings.preprocessing)
     ]
     wanted = [days for material in materials for days in material.days]
@@ -77,6 +85,15 @@ def prepare(cast: Cast, holdings: Holdings, cluster: Cluster, ledger: Ledger) ->
     _raise_first(reduce_all(cycles, holdings, cluster, ledger))
     _raise_first(write_days(wanted, holdings, cluster, ledger))
     return materials
+
+
+def _bias(climates: Mapping[Actor, list[Floats]], mask: Mask) -> Floats:
+    """With the global mean removed. Each dataset counts the same, however many members it has."""
+    models, observed = (
+        np.mean([np.mean(maps, 0) for a, maps in climates.items() if a.observation == kind], 0)
+        for kind in (False, True)
+    )
+    return np.where(mask, remove_global_mean((models - observed)[None], mask)[0], np.nan)
 
 
 def _raise_first(errors: Mapping[str, BaseException]) -> None:
@@ -88,6 +105,7 @@ def _material(
     cast: Cast,
     preprocessing: str,
     mask: Mask,
+    bias: Floats,
     roster: Roster,
     training: dict[Array, Years],
     holdings: Holdings,
@@ -144,7 +162,7 @@ def _material(
         lambda actor: settings.days / sum(a.observation == actor.observation for a in trained)
     )
     multiclass = draw(lambda _: min(MULTICLASS_DAYS, settings.days)) if settings.multiclass else {}
-    return Material(preprocessing, mask, count, binary, multiclass, tests)
+    return Material(preprocessing, mask, bias, count, binary, multiclass, tests)
 
 
 def _draw(

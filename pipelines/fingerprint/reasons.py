@@ -17,7 +17,7 @@ _COORDS = {"lat": COMMON_GRID.lat, "lon": COMMON_GRID.lon}
 Stored = list[tuple[str, Floats]]  # the key and the phases of each of some sets of days
 
 
-def reasons_job(trial: Trial) -> tuple[str, str, dict[str, Stored], Stored, Stored]:
+def reasons_job(trial: Trial) -> tuple[str, str, dict[str, Stored], Stored]:
     """The arguments of `explain`.
 
     A dataset is explained on the first period that it is scored in.
@@ -30,16 +30,13 @@ def reasons_job(trial: Trial) -> tuple[str, str, dict[str, Stored], Stored, Stor
     for test in trial.tests.values():
         for actor in dict.fromkeys(test.values()):
             scored.setdefault(actor.name, stored([days for days in test if test[days] is actor]))
-    models, observed = (
-        stored([d for d, a in trial.draw.items() if a.observation == kind])
-        for kind in (False, True)
-    )
+    observed = stored([days for days, actor in trial.draw.items() if actor.observation])
     key = make_key(
         "predictions/reasons",
         trial.key,
         {name: [key for key, _ in sets] for name, sets in scored.items()},
     )
-    return key, trial.key, scored, models, observed
+    return key, trial.key, scored, observed
 
 
 def explain(
@@ -47,7 +44,6 @@ def explain(
     key: str,
     classifier_key: str,
     scored: dict[str, Stored],
-    models: Stored,
     observed: Stored,
 ) -> None:
     """The task that runs on a worker."""
@@ -73,10 +69,7 @@ def explain(
     if "coefficients" in weights:
         coefficients = np.full(mask.shape, np.nan)
         coefficients[mask] = weights["coefficients"][0]
-        bias = _mean_map(store, models) - _mean_map(store, observed)
-        fields["coefficients"], fields["bias"] = (
-            (("lat", "lon"), x) for x in (coefficients, np.where(mask, bias, np.nan))
-        )
+        fields["coefficients"] = ("lat", "lon"), coefficients
     for name in ("training_loss", "validation_loss"):
         if name in weights:
             fields[name] = "epoch", weights[name]
@@ -89,8 +82,3 @@ def _some_days(store: Store, sets: Stored, count: int) -> tuple[Floats, Floats]:
     maps = np.concatenate([store.open_maps(key)[::stride].copy() for key, _ in sets])
     whole = ~np.isnan(maps.sum((1, 2)))
     return maps[whole], np.concatenate([phases[::stride] for _, phases in sets])[whole]
-
-
-def _mean_map(store: Store, sets: Stored) -> Floats:
-    totals = [store.open_maps(key)[:].sum(0, dtype=float) for key, _ in sets]
-    return np.sum(totals, 0) / sum(len(phases) for _, phases in sets)
