@@ -11,6 +11,7 @@ import xarray as xr
 from earthmark.calendars import Slots
 from earthmark.errors import SourceError, StorageError, Unsuitable, explain
 from earthmark.folders import is_remote
+from earthmark.grids import Grid
 from earthmark.periods import Years, common, spell
 from earthmark.pipelines.arrays import Array, Months, covered_months, covered_steps
 from earthmark.pipelines.cluster import Cluster
@@ -69,6 +70,10 @@ class Holdings:
     def slots(self, array: Array) -> Slots:
         """The steps of an array that hold sound values."""
         return covered_steps(array.record.timeline, self._steps(array), array.frequency)
+
+    def grid(self, array: Array) -> Grid:
+        """The grid that an array is stored on."""
+        return self.blocks[array][0].grid
 
     def coverage(self, array: Array) -> float:
         """The share of the globe that an array usually has values on."""
@@ -226,7 +231,7 @@ def _began_well(record: Record, slots: Slots) -> bool:
 
 def _take_notes(holdings: Holdings, verdicts: Mapping[Array, Verdict], ledger: Ledger) -> None:
     for array, verdict in verdicts.items():
-        record, stored = array.record, holdings.blocks[array][0].grid
+        record, stored = array.record, holdings.grid(array)
         notes = [*record.notes, *verdict.notes]
         if stored != record.grid:
             notes.append(f"regridded conservatively from {record.grid} to {stored}")

@@ -152,12 +152,19 @@ def _scoring(comparison: Comparison, member: Side, span: Span, holdings: Holding
         ),
         default=0,
     )
+    grids = [holdings.grid(side.arrays[0]) for side, _ in sides if side.arrays]
     reductions = tuple(
         [
-            Reduction.of(s.for_span(days), array, years, holdings, side.land)
-            for s, array in side.inputs
+            Reduction.of(
+                statistic.for_span(days).for_grids(holdings.grid(array), other_grid),
+                array,
+                years,
+                holdings,
+                side.land,
+            )
+            for statistic, array in side.inputs
         ]
-        for side, years in sides
+        for (side, years), other_grid in zip(sides, (grids[-1], grids[0]), strict=True)
     )
     diagnostic = comparison.diagnostic
     key = make_key(

@@ -40,6 +40,10 @@ class Statistic:
         """The statistic for a pair whose shorter record has this many days."""
         return self
 
+    def for_grids(self, own: Grid, other: Grid) -> Self:
+        """The statistic for a side on the grid `own`, whose other side is on the grid `other`."""
+        return self
+
 
 def gather(statistics: Iterable[tuple[xr.Dataset, float | None]]) -> xr.Dataset:
     """One side's statistics as one Dataset. Those that come with a level are joined on `plev`."""

@@ -15,6 +15,7 @@ import xarray as xr
 
 from earthmark.calendars import Timeline
 from earthmark.errors import Unsuitable
+from earthmark.grids import Grid
 from earthmark.periods import Years
 from earthmark.pipelines.jackknife import Scale
 from earthmark.pipelines.statistics import Statistic, gather, with_land
@@ -138,8 +139,10 @@ class Diagnostic:
             needs = [each for need in needs for each in need.on_levels(levels)]
         ours = [need for need in needs if not need.reference_only]
         return self.score(
-            self._side(model, variable, ours, days),
-            xr.Dataset() if reference is None else self._side(reference, variable, needs, days),
+            self._side(model, variable, ours, days, Grid.of(sides[-1])),
+            xr.Dataset()
+            if reference is None
+            else self._side(reference, variable, needs, days, Grid.of(model)),
             variable,
             settings,
         )
@@ -154,13 +157,14 @@ class Diagnostic:
         return sorted(levels, key=split_level)
 
     def _side(
-        self, dataset: xr.Dataset, variable: str, needs: Sequence[Need], days: int
+        self, dataset: xr.Dataset, variable: str, needs: Sequence[Need], days: int, other: Grid
     ) -> xr.Dataset:
         statistics = []
         for need in needs:
             names = need.variables or (variable, self.stand_ins.get(variable, variable))
+            fitted = need.statistic.for_span(days).for_grids(Grid.of(dataset), other)
             try:
-                statistic = _reduce(need.statistic.for_span(days), dataset, names)
+                statistic = _reduce(fitted, dataset, names)
             except Unsuitable:
                 if not (need.optional or need.spare):
                     raise
