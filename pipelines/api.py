@@ -157,7 +157,8 @@ def ingest(study: Path, *, cluster: str, **options: Any) -> tuple[Ledger, str]:
     with planning(study, renew=True, **options) as (planned, kept), Cluster(cluster) as workers:
         kept.prepare()
         # A run mends what it finds damaged, but the next one may have no network to do that with.
-        withdraw_incomplete(kept, itertools.chain(*plan_blocks(planned.wanted).values()))
+        blocks = plan_blocks(planned.wanted, planned.screened)
+        withdraw_incomplete(kept, itertools.chain(*blocks.values()))
         ingest_plan(planned, kept, workers)
         kept.claim(planned.claim, planned.study.name)
     return planned.ledger, kept.url
@@ -220,7 +221,8 @@ def _say_unread(planned: Plan) -> None:
 
 def _warn_of_failures(results: Results) -> Results:
     for reason in dict.fromkeys(work["reason"] for work in results.failed):
-        warnings.warn(reason, PartialResults, stacklevel=3)
+        if reason not in results.breaches:
+            warnings.warn(reason, PartialResults, stacklevel=3)
     for breach in results.breaches:
         warnings.warn(breach, LimitBreached, stacklevel=3)
     return results

@@ -68,6 +68,11 @@ def whole_years(months: Months) -> Years:
     return tuple(y for y in years_with_data(months) if months >= set(range(12 * y, 12 * y + 12)))
 
 
+def years_of_steps(record: Record) -> Years:
+    """The years in which a dated record has any step."""
+    return tuple(np.unique(record.timeline.years(record.slots)).tolist())
+
+
 def find_array(
     dataset: str,
     catalog: Catalog,

@@ -438,7 +438,7 @@ def _finish(results: "Results", datasets: "Entries | None" = None) -> None:
     console.show_results(results)
     if datasets:
         _print_hint((work["reason"] for work in results.failed), datasets)
-    raise typer.Exit(3 if results.breaches else bool(results.failed))
+    raise typer.Exit(3 if results.has_limits and results.breaches else bool(results.failed))
 
 
 def _hint(reasons: Iterable[str], datasets: "Entries") -> str:

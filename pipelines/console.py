@@ -101,7 +101,7 @@ def show_results(results: Results) -> None:
     if folder.has("report/index.html"):
         show_path("Report", folder / "report/index.html")
     sys.stdout.flush()
-    for breach in results.breaches:
+    for breach in results.breaches if results.has_limits else ():
         print(f"breach: {breach}", file=sys.stderr)
 
 
@@ -146,7 +146,7 @@ def show_plan(plan: Plan) -> None:
         title = f"Fingerprint ({', '.join(cast.settings.classifiers)})"
         _table(title, pd.DataFrame(rows, columns=["dataset", "class", "train", "test"]))
     blocks: dict[str, list[Block]] = defaultdict(list)
-    for array, own in plan_blocks(plan.wanted).items():
+    for array, own in plan_blocks(plan.wanted, plan.screened).items():
         blocks[array.dataset] += own
     sizes = Counter({name: bytes_to_read(own) for name, own in blocks.items()})
     sizes["total"] = sizes.total()

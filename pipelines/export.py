@@ -29,7 +29,7 @@ from earthmark.pipelines.netcdf import (
     refuse_to_overwrite,
     time_axis,
 )
-from earthmark.pipelines.plan import Plan
+from earthmark.pipelines.plan import Plan, watch
 from earthmark.pipelines.progress import with_progress
 from earthmark.pipelines.runner import choose_store, default_out
 from earthmark.pipelines.sea_level import NEEDS, correct_all, teachers
@@ -99,6 +99,8 @@ def export_dataset(
         _insist(dataset, stacks, variables, plan.ledger)
         for array in (array for stack in stacks for array in stack.arrays):
             plan.want([array], _years(array, period))
+        if study.datasets[dataset].role == "model":
+            watch(plan, dataset, (), period, members)
         holdings = _ingest(plan, kept, workers)
         _write_all(plan, dataset, experiment or catalog.experiment, stacks, holdings, folder)
     return plan.ledger, folder.url
@@ -114,7 +116,7 @@ def _ingest(plan: Plan, store: Store, cluster: Cluster) -> Holdings:
             if name not in plan.catalogs:
                 plan.catalogs[name] = read_catalog(study.datasets[name], scope)
         plan.want_network()
-    holdings = fill_store(study, plan.wanted, store, cluster, plan.ledger)
+    holdings = fill_store(study, plan.wanted, plan.screened, store, cluster, plan.ledger)
     if plan.network:
         correct_all(plan.network, holdings, cluster, plan.ledger)
     return holdings
@@ -249,6 +251,9 @@ def _files(stack: Stack, holdings: Holdings, attrs: Mapping[str, str]) -> list[F
     """A file's time axis has no holes, so a step that is not sound on any level ends it."""
     first = stack.arrays[0]
     sound = np.unique(np.concatenate([holdings.slots(array) for array in stack.arrays]))
+    if first.timeline.dated and sound.size:  # the other years were only screened
+        years = set().union(*(holdings.wanted[array] for array in stack.arrays))
+        sound = sound[np.isin(first.timeline.years(sound), list(years))]
     if not sound.size:
         raise SourceError(f"{first}: no step is sound. Choose an earlier `--period`.")
     for other in stack.arrays[1:]:

@@ -4,6 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,25 +13,16 @@ from earthmark.calendars import Slots
 from earthmark.errors import SourceError, StorageError, Unsuitable, explain
 from earthmark.folders import is_remote
 from earthmark.grids import Grid
-from earthmark.periods import Years, common, spell
+from earthmark.periods import Years, common, runs, spell
 from earthmark.pipelines.arrays import Array, Months, covered_months, covered_steps
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.ledger import Ledger, Status
-from earthmark.pipelines.spans import (
-    Breakdown,
-    Member,
-    breakdowns,
-    member_of,
-    short_lived,
-    stable_steps,
-)
-from earthmark.recipes.blocks import Block, split_into_blocks
+from earthmark.pipelines.spans import Screening, member_of, screen_all
+from earthmark.recipes.blocks import IDENTICAL, Block, split_into_blocks
 from earthmark.recipes.fields import stored_field
 from earthmark.recipes.growth import adopt
-from earthmark.recipes.moments import Moments
-from earthmark.recipes.reader import read_steps
 from earthmark.recipes.records import Record
-from earthmark.recipes.screen import Verdict, is_lost, screen
+from earthmark.recipes.survey import Survey, complete_marks
 from earthmark.recipes.weights import weights_key
 from earthmark.store import Store
 from earthmark.study import Study
@@ -44,28 +36,36 @@ class Holdings:
 
     store: Store
     blocks: dict[Array, list[Block]]
-    sound: dict[Array, Slots] = field(default_factory=dict)  # steps of the record, not of the array
+    wanted: Mapping[Array, Set[int]]  # the years to be used; the others are only screened
     failures: dict[Array, str] = field(default_factory=dict)
-    moments: dict[Array, tuple[Slots, Moments]] = field(default_factory=dict)  # sound or not
-    breakdowns: dict[Member, Breakdown] = field(default_factory=dict)
-    dropped: dict[Member, str] = field(default_factory=dict)  # by `stable_until`, with the reason
+    surveys: dict[Array, Survey] = field(default_factory=dict)
+    screening: Screening = field(default_factory=Screening)
     reused: bool = False  # whether the store had every block
 
     def __post_init__(self) -> None:
         self.months = functools.cache(self._months)
 
+    @property
+    def sound(self) -> dict[Array, Slots]:
+        """The steps that may be scored: those of the record, and not of the array."""
+        return self.screening.sound
+
     def _steps(self, array: Array) -> Slots:
         if array in self.failures:
             raise SourceError(self.failures[array])
-        if member_of(array) in self.dropped:
-            raise Unsuitable(self.dropped[member_of(array)])
+        if member_of(array) in self.screening.dropped:
+            raise Unsuitable(self.screening.dropped[member_of(array)])
         return self.sound[array]
 
     def can_score(self, array: Array) -> bool:
-        return array in self.sound and member_of(array) not in self.dropped
+        return array in self.sound and member_of(array) not in self.screening.dropped
 
     def _months(self, array: Array) -> Months:
         return covered_months(array.record.timeline, self._steps(array))
+
+    def empty_months(self, array: Array) -> Months:
+        """The months that were ingested, and turned out to have too few sound steps."""
+        return covered_months(array.record.timeline, self.surveys[array].slots) - self.months(array)
 
     def slots(self, array: Array) -> Slots:
         """The steps of an array that hold sound values."""
@@ -77,40 +77,62 @@ class Holdings:
 
     def coverage(self, array: Array) -> float:
         """The share of the globe that an array usually has values on."""
-        slots, moments = self.moments[array]
+        slots, moments, _ = self.surveys[array]
         return float(np.median(moments.coverage[np.isin(slots, self._steps(array))]))
 
-    def gaps(self, array: Array, years: Years) -> Slots:
-        """The steps of some years that hold no sound values."""
-        return np.setdiff1d(array.timeline.steps(years), self.slots(array))
+    def gaps(self, array: Array, years: Years, without: Months = frozenset()) -> Slots:
+        """The steps of some years that hold no sound values, or lie in the months `without`."""
+        steps = array.timeline.steps(years)
+        is_gap = ~np.isin(steps, self.slots(array))
+        if without:
+            is_gap |= np.isin(array.timeline.months(steps), list(without))
+        return steps[is_gap]
 
-    def identity(self, array: Array, years: Years) -> tuple[list[str], Slots]:
+    def identity(
+        self, array: Array, years: Years, without: Months = frozenset()
+    ) -> tuple[list[str], Slots]:
         """All that decides the values of `field`, for making keys."""
-        gaps = self.gaps(array, years)
         inside = (
             b for b in self.blocks[array] if not years or common(years, range(b.first, b.last + 1))
         )
-        return [block.key for block in inside], gaps
+        return [block.key for block in inside], self.gaps(array, years, without)
 
-    def field(self, array: Array, years: Years) -> xr.DataArray:
-        """Some years of an array, lazily. Steps that are not sound are missing."""
+    def field(self, array: Array, years: Years, without: Months = frozenset()) -> xr.DataArray:
+        """Some years of an array, lazily. Its `gaps` are missing."""
         field = stored_field(self.store, self.blocks[array], years)
-        if (gaps := self.gaps(array, years)).size:
+        if (gaps := self.gaps(array, years, without)).size:
             field = field.where(xr.Variable("time", ~np.isin(array.timeline.steps(years), gaps)))
         return field
 
 
-def plan_blocks(wanted: Mapping[Array, Set[int]]) -> dict[Array, list[Block]]:
-    return {
+def plan_blocks(
+    wanted: Mapping[Array, Set[int]], screened: Mapping[Array, Set[int]]
+) -> dict[Array, list[Block]]:
+    """The blocks of each array. Years that are only `screened` get blocks of their own."""
+    blocks = {
         array: split_into_blocks(array.record, array.frequency, tuple(sorted(years)))
         for array, years in wanted.items()
     }
+    held: dict[Record, set[int]] = defaultdict(set)
+    for array, own in blocks.items():
+        held[array.record].update(year for b in own for year in range(b.first, b.last + 1))
+    for array, years in screened.items():
+        for run in runs(sorted(years - held[array.record])):
+            more = split_into_blocks(array.record, array.frequency, run)
+            blocks[array] = sorted([*blocks.get(array, []), *more], key=lambda block: block.first)
+    return blocks
 
 
 def fill_store(
-    study: Study, wanted: Mapping[Array, Set[int]], store: Store, cluster: Cluster, ledger: Ledger
+    study: Study,
+    wanted: Mapping[Array, Set[int]],
+    screened: Mapping[Array, Set[int]],
+    store: Store,
+    cluster: Cluster,
+    ledger: Ledger,
 ) -> Holdings:
-    holdings = Holdings(store, plan_blocks(wanted))
+    """Ingest the years of arrays that are `wanted`, or only to be `screened`, and screen them."""
+    holdings = Holdings(store, plan_blocks(wanted, screened), wanted)
     every_block = {block.key: block for blocks in holdings.blocks.values() for block in blocks}
     for block in every_block.values():
         meshes = {part.piece.layout.plane.mesh for part in block.parts}
@@ -136,30 +158,22 @@ def fill_store(
             years = spell(range(block.first, block.last + 1)) if block.timeline.dated else ""
             ledger.add("ingest", f"{array} {years}".strip(), status, reason)
         if array not in holdings.failures:
-            kept = [marks[block.key] for block in blocks]
-            holdings.blocks[array] = [
-                replace(b, kept_as=key) for b, (key, _) in zip(blocks, kept, strict=True)
-            ]
-            slots = np.concatenate([block.record.slots for block in blocks])
-            holdings.moments[array] = slots, Moments(*np.hstack([moments for _, moments in kept]))
-    verdicts = _screen_all(study, holdings, ledger)
-    holdings.breakdowns = breakdowns(study, verdicts)
-    for array, verdict in verdicts.items():
-        holdings.sound[array] = stable_steps(
-            array, verdict, holdings.breakdowns.get(member_of(array))
-        )
-    holdings.dropped = short_lived(study, holdings.sound)
-    _take_notes(holdings, verdicts, ledger)
+            holdings.blocks[array] = [replace(b, kept_as=marks[b.key][0]) for b in blocks]
+            holdings.surveys[array] = Survey.join(Survey.of(b, marks[b.key][1]) for b in blocks)
+        if array not in holdings.failures and array in wanted:
+            _note_preparation(array, holdings.grid(array), ledger)
+    holdings.screening = screen_all(study, holdings.surveys, ledger)
+    holdings.failures |= holdings.screening.failures
     return holdings
 
 
-def _marks(store: Store, keys: Iterable[str]) -> dict[str, tuple[str, np.ndarray]]:
-    """For each block that the store has, the key that it is under and its moments."""
+def _marks(store: Store, keys: Iterable[str]) -> dict[str, tuple[str, dict[str, Any]]]:
+    """For each block that the store has, the key that it is under and the mark there."""
     marks = {key: mark for key, mark in store.marks(keys).items() if mark}
-    places = {key: mark.get("same_as", key) for key, mark in marks.items()}
+    places = {key: mark.get(IDENTICAL, key) for key, mark in marks.items()}
     held = marks | store.marks(set(places.values()) - marks.keys())
-    moments = {key: (held[at] or {}).get("moments") for key, at in places.items()}
-    return {key: (places[key], np.array(noted)) for key, noted in moments.items() if noted}
+    found = {key: (place, held[place] or {}) for key, place in places.items()}
+    return {key: (place, mark) for key, (place, mark) in found.items() if "vitals" in mark}
 
 
 def _tasks(blocks: Sequence[Block]) -> list[list[Block]]:
@@ -181,7 +195,7 @@ def _ingest(store: Store, blocks: Sequence[Block]) -> dict[str, Outcome]:
     """Run one recipe, and return what became of each block."""
     outcomes: dict[str, Outcome] = {block.key: ("reused", "") for block in blocks}
     try:
-        if new := adopt(store, blocks):
+        if new := adopt(store, complete_marks(store, blocks)):
             from earthmark.recipes.forge import run_recipe  # Beam takes over a second to import
 
             run_recipe(store, new)
@@ -196,54 +210,13 @@ def _ingest(store: Store, blocks: Sequence[Block]) -> dict[str, Outcome]:
     return outcomes | {block.key: ("done", "") for block in new}
 
 
-def _screen_all(study: Study, holdings: Holdings, ledger: Ledger) -> dict[Array, Verdict]:
-    """An array that is bad throughout has blown up, if it began well or other members are sound."""
-    working = {
-        (array.dataset, array.record.variable)
-        for array, (_, moments) in holdings.moments.items()
-        if not is_lost(array.record, moments)
-    }
-    verdicts = {}
-    for array, (slots, moments) in holdings.moments.items():
-        record, dataset = array.record, study.datasets[array.dataset]
-        is_model, checked = dataset.role == "model", dataset.check_values
-        others_work = is_model and (array.dataset, record.variable) in working
-        try:
-            if checked and is_lost(record, moments) and (others_work or _began_well(record, slots)):
-                cause = "have gone missing or left the physical range"
-                note = f"values {cause} by {record.timeline.label(slots[0])}"
-                verdicts[array] = Verdict(slots[:0], slots[0], [note], cause)
-            else:
-                verdicts[array] = screen(record, slots, moments, checked, is_model)
-        except SourceError as error:
-            holdings.failures[array] = str(error)
-            ledger.stopped("screen", str(array), error)
-    return verdicts
-
-
-def _began_well(record: Record, slots: Slots) -> bool:
-    """Whether a record's first step lies before `slots`, and is sound."""
-    first = record.slots[0]
-    return first < slots[0] and not is_lost(
-        record, Moments.of(read_steps(record, first, first + 1), record.grid)
-    )
-
-
-def _take_notes(holdings: Holdings, verdicts: Mapping[Array, Verdict], ledger: Ledger) -> None:
-    for array, verdict in verdicts.items():
-        record, stored = array.record, holdings.grid(array)
-        notes = [*record.notes, *verdict.notes]
-        if stored != record.grid:
-            notes.append(f"regridded conservatively from {record.grid} to {stored}")
-        if record.timeline != array.timeline:
-            notes.append(
-                f"averaged from the frequency {record.timeline.frequency} to {array.frequency}"
-            )
-        for note in notes:
-            ledger.note(array.dataset, f"{record.variable} {record.member}", note)
-    for (dataset, member), breakdown in holdings.breakdowns.items():
-        if (dataset, member) not in holdings.dropped:
-            ledger.unstable.setdefault(dataset, {})[member] = breakdown.date
-        ledger.note(
-            dataset, member, f"stable only before {breakdown.date}; nothing later is scored"
+def _note_preparation(array: Array, stored: Grid, ledger: Ledger) -> None:
+    record, notes = array.record, list(array.record.notes)
+    if stored != record.grid:
+        notes.append(f"regridded conservatively from {record.grid} to {stored}")
+    if record.timeline != array.timeline:
+        notes.append(
+            f"averaged from the frequency {record.timeline.frequency} to {array.frequency}"
         )
+    for note in notes:
+        ledger.note(array.dataset, f"{record.variable} {record.member}", note)

@@ -17,9 +17,25 @@ class Work(NamedTuple):
     reason: str = ""
 
 
+class Shortfall(NamedTuple):
+    """Something that a model's numbers lack. A name that is left empty stands for all."""
+
+    dataset: str
+    sentence: str
+    diagnostic: str = ""
+    variable: str = ""
+    reference: str = ""
+    case: str = ""
+    region: str = ""
+    is_breakdown: bool = False
+
+
 @dataclass
 class Ledger:
     work: list[Work] = field(default_factory=list)
+    shortfalls: list[Shortfall] = field(default_factory=list)
+    # By dataset and member, how those blew up of whose model nothing could be scored.
+    ruined: dict[tuple[str, str], str] = field(default_factory=dict)
     notes: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     unstable: dict[str, dict[str, str]] = field(
         default_factory=dict

@@ -9,14 +9,17 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from earthmark.averages import MIN_COVERAGE
 from earthmark.errors import StudyError, unknown
 from earthmark.pipelines.diagnostics import diagnostics
+from earthmark.pipelines.ledger import Shortfall
 from earthmark.pipelines.results import MEAN, Results
 from earthmark.pipelines.stability import STABILITY
 from earthmark.study import Limit, Study
 
 _OTHERS = (STABILITY, "fingerprint", "psl_network")
 _PLACE = ["case", "reference", "variable", "region", "season"]
+_OF_SURVIVAL = ("stable", "stable_years", "unstable_from")  # which count a breakdown themselves
 
 
 def check_names(study: Study) -> None:
@@ -28,15 +31,22 @@ def check_names(study: Study) -> None:
             raise StudyError("require: " + unknown("dataset", name, study.datasets))
 
 
-def breaches(limits: Sequence[Limit], results: Results, rows: pd.DataFrame) -> list[str]:
+def breaches(
+    limits: Sequence[Limit], results: Results, rows: pd.DataFrame, shortfalls: Sequence[Shortfall]
+) -> list[str]:
     """A sentence for each. `rows` are the results' own, and those whose value is undefined."""
     found: list[str] = []
     for limit in limits:
         for dataset in limit.dataset or _concerned(limit, results):
             own = rows[(rows.diagnostic == limit.diagnostic) & (rows.dataset == dataset)]
-            found += _breaches(limit, dataset, results.with_basis(own))
-            if not limit.partial and limit.diagnostic != STABILITY:
-                found += _losses(dataset, results)
+            faults = list(_breaches(limit, dataset, results.with_basis(own)))
+            lacks = [s for s in shortfalls if _bears_on(s, limit, dataset)]
+            if not limit.partial:
+                is_counted = limit.statistic in _OF_SURVIVAL
+                found += [s.sentence for s in lacks if not (s.is_breakdown and is_counted)]
+                found += _failures(limit, dataset, results)
+            if faults:  # of which a breakdown may be the cause
+                found += [*(s.sentence for s in lacks if s.is_breakdown), *faults]
     return list(dict.fromkeys(found))
 
 
@@ -48,11 +58,29 @@ def _concerned(limit: Limit, results: Results) -> list[str]:
     return results.models if alone else results.judged
 
 
-def _losses(dataset: str, results: Results) -> Iterator[str]:
-    for member, date in results.run["unstable"].get(dataset, {}).items():
-        yield f"{dataset} {member} is stable only before {date}, so its scores are of part of it."
+def _bears_on(shortfall: Shortfall, limit: Limit, dataset: str) -> bool:
+    """Whether a shortfall touches numbers that a limit bounds. `all` rests on every model."""
+    allowed = {
+        "dataset": () if dataset == "all" else (dataset,),
+        "diagnostic": (limit.diagnostic,),
+        "variable": limit.variable,
+        "reference": limit.reference,
+        "case": limit.case,
+        "region": limit.region or _usual(limit.diagnostic).get("region", ()),
+    }
+    own = shortfall._asdict()
+    return all(not own[key] or not names or own[key] in names for key, names in allowed.items())
+
+
+def _failures(limit: Limit, dataset: str, results: Results) -> Iterator[str]:
+    """The failed work of a model, or of a reference that it should have been set against."""
+    references = [
+        name for name in results.run["settings"]["datasets"] if name not in results.models
+    ]
+    names = [dataset, *(limit.reference or references)]
     for work in results.failed:
-        if f" {dataset} " in f" {work['name']} ":
+        is_shared = work["stage"] in ("read", "ingest", "screen", "reduce")
+        if any(f" {name} " in f" {work['name']} " for name in (names if is_shared else names[:1])):
             yield f"{dataset} is not wholly scored: {work['reason']}"
 
 
@@ -77,7 +105,7 @@ def _breaches(limit: Limit, dataset: str, rows: pd.DataFrame) -> Iterator[str]:
 
 
 def _rows_at(rows: pd.DataFrame, place: dict[str, str], diagnostic: str) -> pd.DataFrame:
-    """Of an ensemble its mean, where it has one."""
+    """Select the rows that a limit applies to, preferring the ensemble mean to its members."""
     for column, value in place.items():
         if value not in (present := rows[column].unique()):
             raise LookupError(unknown(column, value, present))
@@ -104,6 +132,12 @@ def _fault(limit: Limit, row: pd.Series) -> str:
         return f"{number}, above its limit of {limit.at_most:g}"
     if limit.at_least is not None and row.value < limit.at_least:
         return f"{number}, below its limit of {limit.at_least:g}"
-    if row.is_partial and not limit.partial:
+    if limit.partial:
+        return ""
+    if row.is_partial:
         return f"is of only the {row.coverage:.0%} of the globe where the model has values"
+    if row.of_reference < MIN_COVERAGE:
+        return f"is of only {row.of_reference:.0%} of what the reference has of {row.region}"
+    if row.of_region < 0.5 and row.region in limit.region and row.region != "global":
+        return f"is of only the {row.of_region:.0%} of {row.region} where both sides have values"
     return ""

@@ -1,9 +1,23 @@
 """Area-weighted measures of how two maps differ."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
 
 from earthmark.averages import ratio
 from earthmark.grids import COMMON_GRID, Floats
+from earthmark.regions import Mask
+
+
+class Coverage(NamedTuple):
+    """The area that is scored in a region, as two shares."""
+
+    of_region: float
+    of_reference: float  # of the area that the reference has there
+
+
+SKIPPED = Coverage(0, 0)
 
 
 def _sum(maps: Floats, weights: Floats) -> Floats:
@@ -52,6 +66,25 @@ def compare(model: Floats, reference: Floats, weights: Floats) -> dict[str, Floa
         "mean-obs": mean_o + origin,
         "std": std_m,
         "std-obs": std_o,
+    }
+
+
+def regional_coverage(
+    scored: Mask, reference: Mask, regions: Mapping[str, Floats], counts: Mask | bool = True
+) -> dict[str, Coverage]:
+    """The `Coverage` of each region's weights, in the worst of some masks (..., lat, lon).
+
+    Only the cells that `counts` can be expected to have values. A region where the reference has
+    none is left out.
+    """
+    weights = np.stack(list(regions.values()))
+    ours, theirs = (x.reshape(-1, *weights.shape[1:]).astype(float) for x in (scored, reference))
+    of_region = np.fmin.reduce(area_mean(ours, weights * counts), initial=1)
+    of_reference = np.fmin.reduce(ratio(_sum(ours, weights), _sum(theirs, weights)))
+    return {
+        name: Coverage(round(float(own), 4), round(float(relative), 4))
+        for name, own, relative in zip(regions, of_region, of_reference, strict=True)
+        if not np.isnan(relative)
     }
 
 

@@ -1,5 +1,6 @@
 """The plan: from metadata alone, what each dataset can give, over which years, and why not more."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,7 @@ import pandas as pd
 
 from earthmark.errors import SourceError, StudyError, Unsuitable, unknown
 from earthmark.periods import Years
-from earthmark.pipelines.arrays import Array, years_with_data
+from earthmark.pipelines.arrays import Array, years_of_steps
 from earthmark.pipelines.catalogs import (
     find_benchmarks,
     find_catalog,
@@ -23,8 +24,9 @@ from earthmark.pipelines.pairing import Pool, comparisons, note_perturbed
 from earthmark.pipelines.progress import with_progress
 from earthmark.pipelines.sea_level import NEEDS, NetworkPlan, plan_network
 from earthmark.pipelines.stability import STABILITY, WATCHED, choose_watch
+from earthmark.recipes.blocks import can_give
 from earthmark.recipes.catalog import EVERYTHING
-from earthmark.recipes.sources import Scope
+from earthmark.recipes.sources import Scope, is_published
 from earthmark.store import CLAIMS, Store, make_key
 from earthmark.study import DiagnosticSettings, Fingerprint, Study
 from earthmark.variables import admits
@@ -38,13 +40,16 @@ Chosen = list[tuple[Diagnostic, DiagnosticSettings]]
 class Plan(Pool):
     scopes: dict[str, Scope] = field(default_factory=dict)
     named: list[str] = field(default_factory=list)  # diagnostics that must not come to nothing
-    comparisons: list[Comparison] = field(default_factory=list)
+    pairs: list[Comparison] = field(default_factory=list)  # whether or not they have the years
+    comparisons: list[Comparison] = field(default_factory=list)  # those that can be scored
     cast: Cast | None = None
-    watched: dict[Array, Years] = field(default_factory=dict)  # by `stability`
+    stability: DiagnosticSettings | None = None  # if it is to be reported
+    watched: dict[Array, Years] = field(default_factory=dict)  # and their years in the period
     network: NetworkPlan | None = None
     origin: str = ""  # the study's file, or its results folder if it has none
     benchmarks: pd.DataFrame | None = None
     wanted: dict[Array, set[int]] = field(default_factory=lambda: defaultdict(set))  # and its years
+    screened: dict[Array, set[int]] = field(default_factory=lambda: defaultdict(set))  # only that
 
     @property
     def claim(self) -> str:
@@ -115,7 +120,7 @@ def _scope(
                     }
                     needs.update(itertools.product(names, need.statistic.frequencies))
                     periods += fixed or [settings.period or study.period]
-    if dataset.role == "model" and (stability or study.stable_until_of(name)):
+    if dataset.role == "model" and (stability or study.stable_until_of(name) or study.require):
         needs.update(
             (variable, "mon") for variable in (stability and stability.variables) or WATCHED
         )
@@ -143,7 +148,7 @@ def make_plan(
     stability = _stability(study, only)
     scopes = {name: _scope(name, study, chosen, fingerprint, stability) for name in study.datasets}
     plan = read_catalogs(Plan(study, scopes=scopes), store, renew)
-    plan.benchmarks = benchmarks
+    plan.benchmarks, plan.stability = benchmarks, stability
     plan.named = [d.name for d, _ in chosen if only or study.diagnostics is not None]
     note_perturbed(plan)
     for diagnostic, settings in chosen:
@@ -163,7 +168,7 @@ def make_plan(
         plan.cast = choose_cast(study, fingerprint, catalogs, plan.ledger)
         for array, years in plan.cast.wanted() if plan.cast else ():
             plan.want([array], years)
-    _watch(plan, stability, named=bool(only) or study.diagnostics is not None)
+    _watch_all(plan, named=bool(only) or study.diagnostics is not None)
     plan.want_network()
     return plan
 
@@ -176,50 +181,78 @@ def _stability(study: Study, only: Sequence[str]) -> DiagnosticSettings | None:
     return DiagnosticSettings.parse(given.get(STABILITY, {}), f"diagnostics.{STABILITY}")
 
 
+def watched_period(study: Study, name: str, stability: DiagnosticSettings | None) -> Years | None:
+    """The years that a model is asked to last through, and of which its drift is taken."""
+    return study.datasets[name].period or (stability and stability.period) or study.period
+
+
 def _watched_years(study: Study, name: str, stability: DiagnosticSettings | None) -> Years | None:
-    period = study.datasets[name].period or (stability and stability.period) or study.period
+    period = watched_period(study, name, stability)
     if period and (until := study.stable_until_of(name)):
         return tuple(range(min(period[0], int(until[:4])), max(period[-1], int(until[:4])) + 1))
     return period
 
 
-def _watch(plan: Plan, stability: DiagnosticSettings | None, named: bool) -> None:
-    """Ask for what `stability` and `stable_until` look at. Unasked, stability needs company."""
-    study = plan.study
-    if not named and not plan.wanted:
+def _watch_all(plan: Plan, named: bool) -> None:
+    """Request the variables that show whether each model is stable, where that is asked.
+
+    Unless diagnostics are `named` or have limits, nothing is watched if nothing is to be scored.
+    """
+    study, stability = plan.study, plan.stability
+    if not (named or plan.wanted or study.require):
         return
     for name in plan.readable("model"):
-        if stability or study.stable_until_of(name):
-            variables, period = (
-                stability.variables if stability else (),
-                _watched_years(study, name, stability),
-            )
-            for array, years in list(
-                choose_watch(name, plan.catalogs[name], variables, plan.wanted, period)
-            ):
-                plan.want([array], years)
-                plan.watched |= {array: years} if stability else {}
+        if stability or study.stable_until_of(name) or study.require:
+            variables = stability.variables if stability else ()
+            plan.watched |= watch(plan, name, variables, _watched_years(study, name, stability))
         screen_rollout(plan, name)
     if stability and named:
         plan.named.append(STABILITY)
-        if not plan.watched and not plan.ledger.reasons("failed"):
-            raise StudyError(
-                f"{STABILITY} was asked for, but no model has dated steps in the period."
-            )
+        if plan.ledger.reasons("failed"):
+            return
+        if not plan.watched:
+            raise StudyError(f"{STABILITY} was asked for, but no model has dated steps.")
+    held = list(
+        dict.fromkeys(v for n in plan.readable("model") for v in plan.catalogs[n].variables)
+    )
+    for variable in stability.variables if stability else ():
+        if not any(admits([variable], array.record.variable) for array in plan.watched):
+            raise StudyError(f"{STABILITY}: no model has {variable}, only {', '.join(held)}.")
+
+
+def watch(
+    plan: Plan,
+    name: str,
+    variables: Sequence[str],
+    period: Years | None,
+    members: Sequence[str] = (),
+) -> dict[Array, Years]:
+    """Request the arrays that show whether a model is stable. Returns them, with their years.
+
+    Those are the years in `period`, and the rest of the run is screened too, as are the first and
+    last two years of all else that is wanted of it. A public archive gives only the period.
+    """
+    catalog, dataset = plan.catalogs[name], plan.study.datasets[name]
+    watched: dict[Array, Years] = {}
+    for member in members or catalog.members:
+        choose = functools.partial(choose_watch, name, catalog, member, variables, plan.wanted)
+        watched |= dict(choose(period)) or dict(choose(None))  # it may lie outside the period
+    for array, years in watched.items():
+        plan.want([array], years)
+    if not catalog.rollout and (dataset.is_index or all(map(is_published, dataset.path))):
+        return watched
+    for array in (array for array in plan.wanted if array.dataset == name):
+        if can_give(array.record, "mon") and (run := years_of_steps(array.record)):
+            years = run if array in watched else (run[0], *run[-2:])
+            plan.screened[Array(name, array.record, "mon")].update(years)
+    return watched
 
 
 def screen_rollout(plan: Plan, name: str) -> None:
-    """Whatever is scored of a rollout, the same variables decide how long it is stable.
-
-    Its first twelve months are read too, since they are the measure of what is calm.
-    """
+    """Watch a learned model's own output whatever is scored of it, so that its span is the same."""
     scored = {year for a, years in plan.wanted.items() if a.dataset == name for year in years}
-    if not (scored and plan.catalogs[name].rollout):
-        return
-    period = tuple(sorted(scored))
-    for array, years in list(choose_watch(name, plan.catalogs[name], (), plan.wanted, period)):
-        first = years_with_data(frozenset(sorted(array.months)[:12]))
-        plan.want([array], years + first)
+    if scored and plan.catalogs[name].rollout:
+        watch(plan, name, (), tuple(sorted(scored)))
 
 
 def _chosen_diagnostics(study: Study, only: Sequence[str]) -> Chosen:
@@ -261,6 +294,7 @@ def _chosen_diagnostics(study: Study, only: Sequence[str]) -> Chosen:
 
 def _schedule(plan: Plan, comparison: Comparison) -> None:
     """Keep the members that have years to compare, and ask for those years to be ingested."""
+    plan.pairs.append(comparison)
     members = []
     for member in comparison.members:
         try:
@@ -276,8 +310,12 @@ def _schedule(plan: Plan, comparison: Comparison) -> None:
 
 
 def _insist(plan: Plan, diagnostic: Diagnostic, settings: DiagnosticSettings) -> None:
-    """What was asked for by name must run for at least one pair."""
-    planned = [c for c in plan.comparisons if c.diagnostic is diagnostic]
+    """What was asked for by name must run for at least one pair.
+
+    Under limits a run that is too short is no mistake in the study, but a breach.
+    """
+    pairs = plan.pairs if plan.study.require else plan.comparisons
+    planned = [c for c in pairs if c.diagnostic is diagnostic]
     if not planned:
         reasons = (w.reason for w in plan.ledger.work if w.name.split()[0] == diagnostic.name)
         reason = next(

@@ -10,8 +10,8 @@ import xarray as xr
 from distributed import Future
 
 from earthmark.folders import concurrently
-from earthmark.periods import Years, spell
-from earthmark.pipelines.arrays import Array, years_with_data
+from earthmark.periods import Years, common, spell
+from earthmark.pipelines.arrays import Array, Months, years_with_data
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.ingest import Holdings
 from earthmark.pipelines.ledger import Ledger
@@ -28,6 +28,7 @@ class Reduction:
     years: Years
     land: Array | None
     key: str
+    without: Months = frozenset()  # which the other side lacks
 
     @classmethod
     def of(
@@ -37,22 +38,18 @@ class Reduction:
         years: Years,
         holdings: Holdings,
         land: Array | None = None,
+        without: Months = frozenset(),
     ) -> Self:
         if statistic.keeps_time:
-            years = years_with_data(holdings.months(array))
+            years = common(years_with_data(holdings.months(array)), holdings.wanted[array] or None)
         land = land if statistic.uses_land else None
-        inputs = holdings.identity(array, years), land and holdings.identity(land, ())
+        inputs = holdings.identity(array, years, without), land and holdings.identity(land, ())
         name = f"statistics/{type(statistic).__name__}_{array.record.variable}"
-        return cls(
-            statistic,
-            array,
-            years,
-            land,
-            make_key(name, statistic, statistic.version, years, inputs),
-        )
+        key = make_key(name, statistic, statistic.version, years, inputs)
+        return cls(statistic, array, years, land, key, without)
 
     def lazy(self, holdings: Holdings) -> xr.Dataset:
-        field = holdings.field(self.array, self.years)
+        field = holdings.field(self.array, self.years, self.without)
         if self.statistic.uses_land:
             field = with_land(field, holdings.field(self.land, ()) if self.land else None)
         return self.statistic.reduce(field)

@@ -16,15 +16,16 @@ import xarray as xr
 from dask.base import tokenize
 
 from earthmark.averages import MIN_COVERAGE
-from earthmark.errors import StorageError, StudyError, explain
+from earthmark.errors import StorageError, StudyError, explain, unknown
 from earthmark.folders import ZARR_FILE, Folder, Path, absolute
 from earthmark.periods import Years, spell
 from earthmark.pipelines.diagnostics import Metric
 from earthmark.pipelines.jackknife import interval
+from earthmark.pipelines.measures import Coverage
 from earthmark.pipelines.pmp.archive import COLUMNS as ARCHIVE_COLUMNS
 from earthmark.pipelines.pmp.archive import KEYS
 from earthmark.pipelines.pmp.ranks import rank
-from earthmark.pipelines.scorecard import cells, graded_cases
+from earthmark.pipelines.scorecard import cells, graded_cases, with_unscored
 from earthmark.pipelines.summary import summarise
 from earthmark.recipes.files import RESULTS_MARKER
 from earthmark.zarrs import tree_files
@@ -108,6 +109,10 @@ def one_per_dataset(rows: pd.DataFrame) -> pd.DataFrame:
     """A number that only some members have has no mean, and none of them stands in for it."""
     members = rows.groupby(["diagnostic", "case", "dataset", "reference", "variable"]).member
     return rows[(rows.member == MEAN) | (members.transform("nunique") == 1)]
+
+
+def _several(values: Any) -> list[Any]:
+    return list(values) if pd.api.types.is_list_like(values) else [values]
 
 
 def path_safe(name: str) -> str:
@@ -258,8 +263,17 @@ class Results:
 
     @property
     def breaches(self) -> list[str]:
-        """A sentence for each limit of `require:` that was not kept."""
+        """A sentence for each limit that was not kept, and each model that blew up unscored."""
         return self.run.get("breaches", [])
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.run["settings"].get("require"))
+
+    @property
+    def unscored(self) -> dict[str, list[str]]:
+        """For each model that broke down or breaches a limit, the diagnostics that it has lost."""
+        return self.run.get("unscored", {})
 
     @property
     def models(self) -> list[str]:
@@ -273,10 +287,28 @@ class Results:
         return [name for name in self.models if "control" not in datasets[name]]
 
     def select(self, diagnostic: str, **allowed: str | Sequence[str]) -> pd.DataFrame:
-        """Rows of a diagnostic: of an ensemble its mean, and of any other dataset its member."""
+        """Rows of a diagnostic: of an ensemble its mean, and of any other dataset its member.
+
+        Each keyword is a column of `metrics`, with the value or values to keep. A name that matches
+        nothing is an error, unless a model that broke down may be the reason.
+        """
+        for column in allowed.keys() - set(COLUMNS):
+            raise StudyError(f"select: {unknown('column', column, COLUMNS)}")
+        if any(diagnostic in lost for lost in self.unscored.values()):
+            return self.rows(diagnostic, **allowed)
+        if diagnostic not in self._by_diagnostic:
+            raise StudyError(f"select: {unknown('diagnostic', diagnostic, self._by_diagnostic)}")
+        for column, values in allowed.items():
+            present = self._by_diagnostic[diagnostic][column].dropna().unique().tolist()
+            for value in (value for value in _several(values) if value not in present):
+                raise StudyError(f"select: {unknown(column, str(value), map(str, present))}")
+        return self.rows(diagnostic, **allowed)
+
+    def rows(self, diagnostic: str, **allowed: str | Sequence[str]) -> pd.DataFrame:
+        """As `select`, but empty where a name matches nothing."""
         rows = self._by_diagnostic.get(diagnostic, self.metrics[:0])
         for column, values in allowed.items():
-            rows = rows[rows[column].isin([values] if isinstance(values, str) else values)]
+            rows = rows[rows[column].isin(_several(values))]
         return rows
 
     @functools.cached_property
@@ -286,7 +318,7 @@ class Results:
     @functools.cached_property
     def ranks(self) -> pd.DataFrame:
         """Each model's place among each archive of `benchmarks`, where 1 is best."""
-        rows = pd.concat([self.metrics[:0], *map(self.select, self.benchmarks.diagnostic.unique())])
+        rows = pd.concat([self.metrics[:0], *map(self.rows, self.benchmarks.diagnostic.unique())])
         return rank(
             self.beside_observed(rows.merge(self.benchmarks[KEYS].drop_duplicates())),
             self.benchmarks,
@@ -296,9 +328,10 @@ class Results:
         """Add to rows of `metrics` what they rest on.
 
         That is the `reference_years`, any `levels`, the `coverage` of the globe by the model and
-        by the reference, and whether the model `is_partial` beside the reference.
+        by the reference, and whether the model `is_partial` beside the reference. `of_region` and
+        `of_reference` are the `Coverage` of the row's region, where the diagnostic tells it.
         """
-        rows = rows.merge(self._bases, "left", PAIR)
+        rows = rows.merge(self._bases, "left", PAIR).merge(self._regions, "left", [*PAIR, "region"])
         return rows.assign(is_partial=rows.coverage < MIN_COVERAGE * rows.reference_coverage)
 
     @functools.cached_property
@@ -310,6 +343,18 @@ class Results:
         )
         types = dict.fromkeys(text, "str") | dict.fromkeys(shares, "float")
         return bases.astype(types).drop_duplicates(PAIR)
+
+    @functools.cached_property
+    def _regions(self) -> pd.DataFrame:
+        table = [
+            [*(node.attrs.get(name, "") for name in PAIR), region, *shares]
+            for node in self.fields.subtree
+            if "reference_years" in node.attrs
+            for region, shares in json.loads(node.attrs.get("regions", "{}")).items()
+        ]
+        types = dict.fromkeys([*PAIR, "region"], "str") | dict.fromkeys(Coverage._fields, "float")
+        regions = pd.DataFrame(table, columns=list(types)).astype(types)
+        return regions.drop_duplicates([*PAIR, "region"])
 
     def beside_observed(self, rows: pd.DataFrame) -> pd.DataFrame:
         """As `with_basis`, and with the reference's own number for those years as `observed`."""
@@ -361,8 +406,11 @@ class Results:
 
     @property
     def scorecard(self) -> pd.DataFrame:
-        """A row for each model and diagnostic, with the middle one of its `cases`."""
-        return cells(self.cases)
+        """A row for each model and diagnostic, with the middle one of its `cases`.
+
+        The `value` is NaN where a model is `unscored`.
+        """
+        return with_unscored(cells(self.cases), self.unscored)
 
     @functools.cached_property
     def figures(self) -> dict[str, Callable[[], "Figure"]]:

@@ -3,12 +3,14 @@
 import os
 import platform
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any, TypeVar
 
+import pandas as pd
 import xarray as xr
 
 import earthmark
@@ -24,6 +26,7 @@ from earthmark.pipelines.pmp.export import pmp_files
 from earthmark.pipelines.results import Findings, Results, has_scores
 from earthmark.pipelines.score import score_all
 from earthmark.pipelines.sea_level import correct_all
+from earthmark.pipelines.shortfalls import find_shortfalls
 from earthmark.pipelines.stability import STABILITY, assess
 from earthmark.store import Store
 
@@ -42,7 +45,7 @@ def choose_store(given: Path | None, out: Path) -> Store:
 
 
 def ingest_plan(plan: Plan, store: Store, cluster: Cluster) -> Holdings:
-    holdings = fill_store(plan.study, plan.wanted, store, cluster, plan.ledger)
+    holdings = fill_store(plan.study, plan.wanted, plan.screened, store, cluster, plan.ledger)
     with suppress(StorageError):  # the work that needed the store has said so
         plan.remember(store)
     return holdings
@@ -57,13 +60,34 @@ def compute(plan: Plan, store: Store, cluster: Cluster) -> Findings:
         from earthmark.pipelines.fingerprint.experiments import run_experiments
 
         findings |= run_experiments(plan.cast, holdings, cluster, ledger)
+    ledger.shortfalls += find_shortfalls(plan, holdings)
     # What needs no reference runs unasked, and must not pass for success when nothing was compared.
     unasked = {name for name, d in diagnostics().items() if d.baseline == "none"} - {*plan.named}
-    if STABILITY not in plan.named and all(row["diagnostic"] in unasked for row in findings.rows):
+    scored = {row["dataset"] for row in findings.rows if row["diagnostic"] not in unasked}
+    _enter_ruined(plan, holdings, scored)
+    if not (scored or STABILITY in plan.named or _has_verdict(plan)):
         return Findings()
-    findings |= assess(plan.watched, holdings, ledger)
+    if plan.stability:
+        findings |= assess(plan.watched, holdings, ledger)
     findings |= prepared
     return findings
+
+
+def _enter_ruined(plan: Plan, holdings: Holdings, scored: set[str]) -> None:
+    """Enter the models that would have been scored, had they not blown up first."""
+    planned = {c.model for c in plan.comparisons}
+    planned.update(actor.name for actor in (plan.cast.actors if plan.cast else ()))
+    for dataset, member in holdings.screening.breakdowns:
+        breakdown = holdings.screening.cut_at((dataset, member))
+        if breakdown and dataset in planned - scored:
+            plan.ledger.ruined[dataset, member] = sentence = breakdown.describe(dataset, member)
+            if breakdown.detail or not scored:
+                plan.ledger.add("score", f"{dataset} {member}", "failed", sentence)
+
+
+def _has_verdict(plan: Plan) -> bool:
+    """Whether a run with no scores still has results: a model that blew up, or a breach."""
+    return bool(plan.ledger.ruined or (plan.study.require and plan.pairs))
 
 
 def mending(ledger: Ledger, work: Callable[[], T]) -> T:
@@ -71,6 +95,7 @@ def mending(ledger: Ledger, work: Callable[[], T]) -> T:
     planned, done = list(ledger.work), set()
     for _ in range(MAX_REPAIRS):
         ledger.work, ledger.damage = list(planned), []
+        ledger.shortfalls, ledger.ruined = [], {}
         result = work()
         ledger.work = [
             w._replace(status="done") if w[:2] in done and w.status == "reused" else w
@@ -106,7 +131,7 @@ def conclude(plan: Plan, findings: Findings, folder: Folder, store: Store, repor
     table = findings.table()
     defined = table[table.value.notna()].reset_index(drop=True)
     results = Results(defined, tree, _account(plan, store), folder.url)
-    if not findings.rows:
+    if not (findings.rows or _has_verdict(plan)):
         if not has_scores(folder):
             results.write({})
         reasons = list(plan.ledger.reasons("failed") or plan.ledger.reasons("skipped"))
@@ -115,7 +140,9 @@ def conclude(plan: Plan, findings: Findings, folder: Folder, store: Store, repor
         results.benchmarks = plan.benchmarks.merge(
             results.metrics[["diagnostic", "variable"]].drop_duplicates()
         )
-    results.run["breaches"] = breaches(plan.study.require, results, table)
+    found = breaches(plan.study.require, results, table, plan.ledger.shortfalls)
+    results.run["breaches"] = list(dict.fromkeys([*plan.ledger.ruined.values(), *found]))
+    results.run["unscored"] = _unscored(plan, defined)
     folder.remove("report/index.html")  # it must never show other numbers than the folder holds
     results.write(findings.files | pmp_files(results.metrics))
     if report:
@@ -123,6 +150,18 @@ def conclude(plan: Plan, findings: Findings, folder: Folder, store: Store, repor
 
         write_report(results, Folder(folder / "report"))
     return results
+
+
+def _unscored(plan: Plan, table: pd.DataFrame) -> dict[str, list[str]]:
+    """The diagnostics that a model has lost by breaking down, or that a limit misses of it."""
+    limited = {limit.diagnostic for limit in plan.study.require}
+    scored = set(zip(table.dataset, table.diagnostic, strict=True))
+    broken = {*plan.ledger.unstable, *(dataset for dataset, _ in plan.ledger.ruined)}
+    lost = defaultdict(list)
+    for dataset, name in dict.fromkeys((c.model, c.diagnostic.name) for c in plan.pairs):
+        if (dataset, name) not in scored and (dataset in broken or name in limited):
+            lost[dataset].append(name)
+    return dict(lost)
 
 
 def _account(plan: Plan, store: Store) -> dict[str, Any]:

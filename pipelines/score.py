@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import json
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,17 +19,21 @@ from earthmark.calendars import Timeline
 from earthmark.errors import EarthmarkError, Unsuitable
 from earthmark.folders import concurrently
 from earthmark.periods import Years, common, spell
-from earthmark.pipelines.arrays import whole_years
+from earthmark.pipelines.arrays import Months, whole_years
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.comparisons import NOBODY, Comparison, Side, Span
 from earthmark.pipelines.diagnostics import Metric, Scores, diagnostics
 from earthmark.pipelines.ingest import Holdings
-from earthmark.pipelines.ledger import Ledger
+from earthmark.pipelines.ledger import Ledger, Shortfall
+from earthmark.pipelines.measures import Coverage
 from earthmark.pipelines.reduce import Reduction, reduce_all
 from earthmark.pipelines.results import MEAN, Findings
 from earthmark.pipelines.statistics import gather
 from earthmark.store import Store, make_key
 from earthmark.study import DiagnosticSettings
+
+VERSION = 2  # of what is stored of any diagnostic's scores
+LONG_SPAN = 10  # years
 
 # For each statistic of one side: its key, the years to take, and any level that it is one of.
 Stored = list[tuple[str, Years, float | None]]
@@ -79,7 +85,12 @@ def score_all(
     def result(scoring: Scoring) -> Scores | None:
         if isinstance(scores := outcomes[scoring.key], BaseException):
             ledger.stopped("score", str(scoring), scores)
+            if isinstance(scores, Unsuitable):
+                ledger.shortfalls.append(_shortfall(scoring, f"{scoring} is not scored: {scores}"))
             return None
+        for region in scores.coverage.keys() - {metric.region for metric in scores.metrics}:
+            sentence = f"{scoring} is not scored in {region}, of which too much is missing."
+            ledger.shortfalls.append(_shortfall(scoring, sentence, region))
         ledger.add("score", str(scoring), "done" if scoring.key in missing else "reused")
         _take_notes(scoring, scores, ledger)
         return scores
@@ -88,6 +99,12 @@ def score_all(
     for ensemble in ensembles:
         _collect(ensemble, result, holdings, findings)
     return findings
+
+
+def _shortfall(scoring: Scoring, sentence: str, region: str = "") -> Shortfall:
+    c = scoring.comparison
+    place = c.diagnostic.name, c.variable, c.reference.dataset, c.case, region
+    return Shortfall(c.model, sentence, *place)
 
 
 def _compute(
@@ -127,19 +144,43 @@ def _ensemble(comparison: Comparison, holdings: Holdings, ledger: Ledger) -> _En
             ledger.stopped("score", comparison.label(member.member), error)
     if len({scoring.span for scoring in alone}) <= 1:
         return _Ensemble(comparison, alone, alone)
-    members = [scoring.member for scoring in alone]
+    full = _of_full_length(alone)
     try:
-        span = comparison.span(members, holdings.months)
+        span = comparison.span([scoring.member for scoring in full], holdings.months)
     except Unsuitable as error:
         ledger.stopped("score", comparison.label(MEAN), error)
         return _Ensemble(comparison, alone, [])
-    shortest = min(alone, key=lambda scoring: len(scoring.span.years)).member.member
-    note = f"the mean of the members is of {spell(span.years)} only, to which {shortest} limits it"
+    note = f"the mean of the members is of {spell(span.years)}"
+    if short := [scoring.member.member for scoring in alone if scoring not in full]:
+        note += f", and leaves out {', '.join(short)} for lack of some of those years"
     ledger.note(comparison.model, f"{comparison.diagnostic.name} {comparison.variable}", note)
     together = [
-        s if s.span == span else _scoring(comparison, s.member, span, holdings) for s in alone
+        s if s.span == span else _scoring(comparison, s.member, span, holdings) for s in full
     ]
     return _Ensemble(comparison, alone, together)
+
+
+def _of_full_length(scorings: Sequence[Scoring]) -> list[Scoring]:
+    """The members that have the longest span, of which the ensemble's mean is taken.
+
+    Members may start some days apart, so a long span gives up its first year if more members then
+    have it.
+    """
+    counts = Counter(scoring.span.years for scoring in scorings)
+    longest = max(counts, key=lambda years: (len(years), counts[years]))
+    needed = set(longest[1:] if len(longest) >= LONG_SPAN else longest)
+    return [scoring for scoring in scorings if needed.issubset(scoring.span.years)]
+
+
+def _unshared_months(sides: Sequence[Side], span: Span, holdings: Holdings) -> Months:
+    """The months that either side lacks, which are left out of both if their years are the same."""
+    if span.model != span.reference:
+        return frozenset()
+    months = frozenset(12 * year + month for year in span.model for month in range(12))
+    held = (
+        holdings.months(array) for side in sides for array in side.arrays if array.timeline.dated
+    )
+    return months - months.intersection(*held)
 
 
 def _scoring(comparison: Comparison, member: Side, span: Span, holdings: Holdings) -> Scoring:
@@ -152,6 +193,7 @@ def _scoring(comparison: Comparison, member: Side, span: Span, holdings: Holding
         ),
         default=0,
     )
+    without = _unshared_months([side for side, _ in sides], span, holdings)
     grids = [holdings.grid(side.arrays[0]) for side, _ in sides if side.arrays]
     reductions = tuple(
         [
@@ -161,6 +203,7 @@ def _scoring(comparison: Comparison, member: Side, span: Span, holdings: Holding
                 years,
                 holdings,
                 side.land,
+                without,
             )
             for statistic, array in side.inputs
         ]
@@ -170,6 +213,7 @@ def _scoring(comparison: Comparison, member: Side, span: Span, holdings: Holding
     key = make_key(
         f"scores/{diagnostic.name}_{comparison.variable}",
         earthmark.__version__,
+        VERSION,
         diagnostic.version,
         comparison.settings.model_dump(exclude=set(DiagnosticSettings.model_fields)),
         span,
@@ -199,7 +243,9 @@ def _score(
             m if math.isfinite(m.value) else Metric(*m[:3], math.nan) for m in scores.metrics
         ]
         if any(math.isfinite(metric.value) for metric in metrics):
-            store.save(key, scores.fields, metrics=metrics, notes=scores.notes)
+            store.save(
+                key, scores.fields, metrics=metrics, notes=scores.notes, coverage=scores.coverage
+            )
         else:
             store.finish(
                 key, skipped=" ".join(["no score is defined for these data.", *scores.notes])
@@ -224,7 +270,8 @@ def _load(store: Store, key: str, known: dict[str, Any] | None) -> Scores:
     if "skipped" in mark:
         raise Unsuitable(mark["skipped"])
     fields = store.load(key, mark)
-    return Scores([Metric(*row) for row in mark["metrics"]], fields, mark["notes"])
+    coverage = {region: Coverage(*shares) for region, shares in mark["coverage"].items()}
+    return Scores([Metric(*row) for row in mark["metrics"]], fields, mark["notes"], coverage)
 
 
 def _take_notes(scoring: Scoring, scores: Scores, ledger: Ledger) -> None:
@@ -285,7 +332,7 @@ def _collect(
         return
     span = next(iter(together)).span
     years = span.years
-    if len(together) > 1:
+    if len(alone) > 1:
         findings.add_rows(_mean_of_members(list(together.values())), years, member=MEAN, **names)
     joined = _join_members({s.member.member: scores.fields for s, scores in together.items()})
     reference_years = "" if c.reference is NOBODY else _in_words(span.reference)
@@ -295,6 +342,7 @@ def _collect(
         "coverage": min(_coverage(scoring.member, holdings) for scoring in together),
         "reference_coverage": _coverage(c.reference, holdings),
         "levels": " ".join(f"{hpa:g}" for hpa in joined.get("plev", ())),
+        "regions": json.dumps(_least_coverage(list(together.values()))),
     }
     findings.add_fields(
         list(filter(None, names.values())), _of_case(joined, c.case).assign_attrs(names | basis)
@@ -303,6 +351,13 @@ def _collect(
 
 def _coverage(side: Side, holdings: Holdings) -> float:
     return round(holdings.coverage(side.arrays[0]), 3) if side.arrays else 1.0
+
+
+def _least_coverage(members: Sequence[Scores]) -> dict[str, list[float]]:
+    """For each region, the least of the members' `Coverage`."""
+    regions = {region: None for scores in members for region in scores.coverage}
+    shares = ([s.coverage[region] for s in members if region in s.coverage] for region in regions)
+    return {region: np.min(own, 0).tolist() for region, own in zip(regions, shares, strict=True)}
 
 
 def _join_members(members: Mapping[str, xr.Dataset]) -> xr.Dataset:

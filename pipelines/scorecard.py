@@ -6,7 +6,7 @@ that can be looked up, and one wild case does not decide it.
 """
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -65,7 +65,7 @@ def _standings(peers: pd.DataFrame) -> Iterator[tuple]:
 def _cases(results: "Results", diagnostic: Diagnostic) -> pd.DataFrame:
     if not (grade := diagnostic.grade):
         return pd.DataFrame()
-    rows = results.select(diagnostic.name, statistic=[grade.statistic, grade.per], **grade.where)
+    rows = results.rows(diagnostic.name, statistic=[grade.statistic, grade.per], **grade.where)
     if rows.empty:
         return rows
     rows = results.beside_observed(rows) if grade.beside_observed else results.with_basis(rows)
@@ -106,6 +106,20 @@ def cells(cases: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def with_unscored(cells: pd.DataFrame, unscored: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """The cells, and one with no cases for each graded diagnostic that a model has lost."""
+    graded = {name for name, diagnostic in diagnostics().items() if diagnostic.grade}
+    lost = [
+        {"dataset": dataset, "diagnostic": name, "cases": 0, "value": np.nan}
+        for dataset, names in unscored.items()
+        for name in names
+        if name in graded
+    ]
+    return (
+        pd.DataFrame([*cells.to_dict("records"), *lost], columns=cells.columns) if lost else cells
+    )
+
+
 def survivors(results: "Results") -> pd.DataFrame:
     """For each model, its `members` and how many of them are `stable`."""
     rows = results.metrics
@@ -121,7 +135,7 @@ def fingerprint_verdicts(results: "Results") -> pd.DataFrame:
     with the model's family withheld if that was tried. One that does no better than chance on the
     datasets that it was trained for gives no verdict.
     """
-    rows = results.select("fingerprint")
+    rows = results.rows("fingerprint")
     rows = rows[rows.case.isin(["family_withheld", "later_years", ""])]
     rows = rows.assign(method=rows.statistic.str.replace(r"\.?\w+$", "", regex=True))
     rows = rows[rows.method.isin(rows.method[:1])].sort_values(["case", "start"], kind="stable")

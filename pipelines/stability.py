@@ -4,6 +4,7 @@ This diagnostic has no reference, and looks at the very steps that all others ar
 works from what ingest noted of each step, and reads nothing from the store.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -14,12 +15,12 @@ from earthmark.averages import MIN_COVERAGE
 from earthmark.calendars import Timeline
 from earthmark.grids import Floats
 from earthmark.periods import Years, common
-from earthmark.pipelines.arrays import Array, find_array
+from earthmark.pipelines.arrays import Array, find_array, years_of_steps
 from earthmark.pipelines.diagnostics import Metric
 from earthmark.pipelines.ingest import Holdings
 from earthmark.pipelines.ledger import Ledger
 from earthmark.pipelines.results import MEAN, Findings
-from earthmark.pipelines.spans import member_of
+from earthmark.pipelines.spans import Member, member_of
 from earthmark.pipelines.trends import trend_metric
 from earthmark.recipes.catalog import Catalog
 from earthmark.variables import admits, reported_units
@@ -29,25 +30,26 @@ WATCHED = ("tas", "ts", "ps", "psl", "pr", "ta-850", "ua-200", "zg-500", "hus-85
 MIN_YEARS = 3  # for a drift
 
 Watch = dict[str, list[Array]]  # by member
+Extent = tuple[float, float]  # when the screened steps of a member begin and end, in days
 
 
 def choose_watch(
     dataset: str,
     catalog: Catalog,
+    member: str,
     variables: Sequence[str],
     wanted: Mapping[Array, set[int]],
     period: Years | None,
 ) -> Iterator[tuple[Array, Years]]:
-    """The arrays to watch, and their years. One that is ingested anyway is not stored twice."""
+    """A member's arrays to watch, and their years. One that is ingested anyway is preferred."""
     named = [v for v in catalog.variables if variables and admits(variables, v)]
     usual = [variable for variable in WATCHED if variable in catalog.variables]
-    for member in catalog.members:
-        for variable in named or usual or catalog.variables:
-            if array := find_array(dataset, catalog, member, [variable], ["mon"], period):
-                first, last = array.record.timeline.years(array.record.slots[[0, -1]])
-                if years := common(range(first, last + 1), period):
-                    same = (a for a in wanted if a.record is array.record and wanted[a] >= {*years})
-                    yield next(same, array), years
+    for variable in named or usual or catalog.variables:
+        array = find_array(dataset, catalog, member, [variable], ["mon"], period)
+        if array and common(run := years_of_steps(array.record), period):
+            years = common(range(run[0], run[-1] + 1), period)
+            same = (a for a in wanted if a.record is array.record and wanted[a] >= {*years})
+            yield next(same, array), years
 
 
 def in_years(timeline: Timeline, days: Floats) -> Floats:
@@ -60,7 +62,7 @@ def in_years(timeline: Timeline, days: Floats) -> Floats:
 
 def _means(array: Array, holdings: Holdings, years: Years, months: int) -> xr.DataArray:
     """Global means over stretches of some months, where enough of their steps are stable."""
-    timeline, (slots, moments) = array.record.timeline, holdings.moments[array]
+    timeline, (slots, moments, _) = array.record.timeline, holdings.surveys[array]
     every = timeline.steps(years)
     sound = np.intersect1d(holdings.sound[array], every)
     groups, position = np.unique(timeline.months(every) // months, return_inverse=True)
@@ -84,21 +86,38 @@ def assess(watched: Mapping[Array, Years], holdings: Holdings, ledger: Ledger) -
     for array in watched:
         if member_of(array) not in unknown:
             by_dataset[array.dataset][array.record.member].append(array)
-    findings = Findings()
+    findings, extents = Findings(), _extents(holdings)
     for dataset, members in by_dataset.items():
         names = {"diagnostic": STABILITY, "dataset": dataset}
-        lives = [_life(arrays, watched, holdings, findings) for arrays in members.values()]
+        lives = [
+            _life(arrays, extents[dataset, member], watched, holdings, findings)
+            for member, arrays in members.items()
+        ]
         labels = {"member": np.array(list(members), object)}
         fields = xr.concat(lives, "member", join="outer", data_vars="all").assign_coords(labels)
         findings.add_fields([STABILITY, dataset], fields.assign_attrs(names))
         if len(members) > 1 and all(dataset != name for name, _ in unknown):
-            years = tuple(sorted({y for arrays in members.values() for y in watched[arrays[0]]}))
+            firsts, lasts = zip(*(extents[dataset, member] for member in members), strict=True)
+            years = _years(next(iter(members.values()))[0].timeline, min(firsts), max(lasts))
             shares = _survival(
                 float(fields.stable.mean()), float((fields.end - fields.start).mean())
             )
             findings.add_rows(shares, years, member=MEAN, variable="all", **names)
         ledger.add("score", f"{STABILITY} {dataset}", "reused" if holdings.reused else "done")
     return findings
+
+
+def _extents(holdings: Holdings) -> dict[Member, Extent]:
+    edges: dict[Member, list[float]] = defaultdict(list)
+    for array, (slots, _, _) in holdings.surveys.items():
+        if array.timeline.dated and slots.size:
+            edges[member_of(array)] += list(array.record.timeline.starts([slots[0], slots[-1] + 1]))
+    return {member: (min(days), max(days)) for member, days in edges.items()}
+
+
+def _years(timeline: Timeline, first: float, last: float) -> Years:
+    start, end = in_years(timeline, np.array([first, last]))
+    return tuple(range(math.floor(start), math.ceil(end)))
 
 
 def _survival(stable: float, years: float) -> list[Metric]:
@@ -109,26 +128,25 @@ def _survival(stable: float, years: float) -> list[Metric]:
 
 
 def _life(
-    arrays: Sequence[Array], watched: Mapping[Array, Years], holdings: Holdings, findings: Findings
+    arrays: Sequence[Array],
+    extent: Extent,
+    watched: Mapping[Array, Years],
+    holdings: Holdings,
+    findings: Findings,
 ) -> xr.Dataset:
     """Add one member's rows, and return its span and its global means."""
     dataset, member, timeline = arrays[0].dataset, arrays[0].record.member, arrays[0].timeline
     names = {"diagnostic": STABILITY, "dataset": dataset, "member": member}
-    held = [
-        (a.record.timeline, np.intersect1d(a.record.slots, a.record.timeline.steps(watched[a])))
-        for a in arrays
-    ]
-    edges = np.concatenate(
-        [own.starts([slots[0], slots[-1] + 1]) for own, slots in held if slots.size]
+    first, last = extent
+    breakdown = holdings.screening.breakdowns.get((dataset, member))
+    start, end = in_years(
+        timeline, np.array([first, max(first, breakdown.day) if breakdown else last])
     )
-    breakdown = holdings.breakdowns.get((dataset, member))
-    last = max(edges.min(), min(edges.max(), breakdown.day if breakdown else np.inf))
-    start, end = in_years(timeline, np.array([edges.min(), last]))
-    stable = float(last == edges.max())
+    stable = float(breakdown is None)
     metrics = _survival(stable, end - start)
     if not stable:
         metrics.append(Metric("global", "ann", "unstable_from", end, "year"))
-    findings.add_rows(metrics, watched[arrays[0]], variable="all", **names)
+    findings.add_rows(metrics, _years(timeline, *extent), variable="all", **names)
     fields = xr.Dataset({"start": start, "end": end, "stable": stable})
     for array in arrays:
         variable = array.record.variable

@@ -14,10 +14,10 @@ _LABELS = [*_EXPERIMENT, "dataset", "member", "reference", "variable", "region",
 
 
 def summarise(results: "Results") -> dict[str, pd.DataFrame]:
-    rows = {d.title: results.select(name, **d.headline) for name, d in diagnostics().items()}
+    rows = {d.title: results.rows(name, **d.headline) for name, d in diagnostics().items()}
     rows["Stability"] = _members(results.metrics)
-    rows["Sea-level pressure by a network"] = results.select("psl_network")
-    rows["Fingerprint"] = _experiments(results.select("fingerprint"))
+    rows["Sea-level pressure by a network"] = results.rows("psl_network")
+    rows["Fingerprint"] = _experiments(results.rows("fingerprint"))
     tables = {title: _pivot(own) for title, own in rows.items() if len(own)}
     return tables | ({"Ranks": ranks} if len(ranks := _headline_ranks(results.ranks)) else {})
 

@@ -19,6 +19,7 @@ from earthmark.store import Store, StoredMaps, make_key
 VERSION = 2  # of all that lies between a file and a block; raise it when stored values change
 CHUNK_BYTES = 7 * 2**20
 FINEST = 0.5  # degrees
+IDENTICAL = "identical_to"  # in a mark: another key, under which the store has the block
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +113,7 @@ def withdraw_incomplete(store: Store, blocks: Iterable[Block]) -> None:
 
     def check(block: Block) -> None:
         if mark := store.mark(block.key):
-            kept = replace(block, kept_as=mark.get("same_as"))
+            kept = replace(block, kept_as=mark.get(IDENTICAL))
             if not kept.maps_in(store).is_whole():
                 store.remove(f"{kept.key}.json")
 

@@ -93,6 +93,7 @@ def read_catalog(settings: Input, scope: Scope = EVERYTHING, known: Scans | None
         catalog.left_out |= contents.left_out
     layered = _join_pieces(catalog, files, experiments, settings)
     _add_derived(catalog, layered, files, settings)
+    _check_settings(catalog, files, settings)
     if settings.variables:
         used = (*settings.variables, *FIXED)
         catalog.records = [record for record in catalog.records if admits(used, record.variable)]
@@ -108,11 +109,46 @@ def read_catalog(settings: Input, scope: Scope = EVERYTHING, known: Scans | None
         )
     if settings.start and not catalog.faults:
         _check_start([piece for contents in files for piece in contents.pieces], settings.where)
-    seen = {p.layout.name for c in files for p in c.pieces} | catalog.left_out.keys()
-    catalog.notes += [
-        f"`names` has {name}, which no file gives" for name in settings.names if name not in seen
-    ]
     return catalog
+
+
+def _check_settings(catalog: Catalog, files: list[Contents], settings: Input) -> None:
+    """Refuse a setting that applies to nothing, since the fault that it was to mend is still there.
+
+    An archive's index is not asked for all that it has, so its files prove nothing.
+    """
+    if settings.is_index:
+        return
+    pieces = [piece for contents in files for piece in contents.pieces]
+    unread = {name for contents in files for name in (*contents.faults, *contents.left_out)}
+    in_files = sorted({piece.variable for piece in pieces} | unread.intersection(VARIABLES))
+    derived = sorted({*in_files, *catalog.variables, *catalog.left_out.keys() & VARIABLES.keys()})
+    for key, asked, present in (
+        ("names", settings.names, sorted({name for contents in files for name in contents.names})),
+        ("units", settings.units, in_files),
+        ("variables", settings.variables, derived),
+    ):
+        for name in asked:
+            if (
+                not any(admits([name], one) for one in present)
+                and split_level(name)[0] not in unread
+            ):
+                raise StudyError(
+                    f"{settings.where}: `{key}` has {name}, which matches nothing in the files. "
+                    f"They have {', '.join(present) or 'no maps'}. Correct it, or remove it."
+                )
+    if settings.member_dimension and pieces and not catalog.faults:
+        dimensions = sorted({dim for piece in pieces for dim in piece.position})
+        if settings.member_dimension not in dimensions:
+            raise StudyError(
+                f"{settings.where}: member_dimension: "
+                + unknown("dimension", settings.member_dimension, dimensions)
+            )
+    if settings.healpix and pieces and not any(piece.layout.plane.mesh for piece in pieces):
+        raise StudyError(
+            f"{settings.where}: `healpix` is set, but the maps have latitudes and longitudes. "
+            "Remove it."
+        )
 
 
 def _each_cause_once(reasons: Iterable[str]) -> list[str]:

@@ -18,7 +18,7 @@ from earthmark.recipes.blocks import Block
 from earthmark.recipes.moments import Moments
 from earthmark.recipes.reader import check_repeats, read_steps
 from earthmark.recipes.records import Record
-from earthmark.recipes.screen import WILD, is_lost, screen
+from earthmark.recipes.screen import WILD, check_sound_steps, is_lost, screen
 from earthmark.recipes.sink import variable_attributes
 from earthmark.store import TASK_BYTES, Store
 
@@ -91,7 +91,9 @@ def _read_checked(
     if check_values and is_lost(record, moments) and _is_sound(opening):
         ends, cause = record.slots[0], WILD
     else:
-        _, ends, _, cause = screen(record, record.slots, moments, check_values)
+        sound, ends, _, cause = screen(record, record.slots, moments, check_values)
+        if check_values:
+            check_sound_steps(record, sound, moments.where(np.isin(record.slots, sound)))
     if mask_blow_up and ends is not None and cause == WILD:
         maps[ends - start :] = np.nan
         warnings.warn(

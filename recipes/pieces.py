@@ -126,6 +126,7 @@ class Contents:
     experiment: str
     source: str
     layers: tuple[Layer, ...] = ()
+    names: tuple[str, ...] = ()  # of all its maps, as the file has them
     pieces: list[Piece] = field(default_factory=list)
     faults: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)

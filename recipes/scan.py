@@ -62,6 +62,7 @@ def scan(file: File, settings: Input, content: bytes | None = None) -> Contents:
         dataset = _with_grid_file(dataset, file, settings)
         model, experiment, member = _identity(dataset, file, settings)
         contents = Contents(file, model, experiment, source.name, stated_layers(dataset))
+        contents.names = tuple(map(str, maps))
         contents.needs_grid_file = bool(settings.grid or attribute(dataset, "grid_file_uri"))
         meanings, reasons = find_meanings([dataset[n] for n in maps], source, settings.names)
         contents.left_out = {name: f"{file.url}: {name} {why}" for name, why in reasons.items()}

@@ -51,7 +51,11 @@ def select(files: list[File], settings: Input) -> tuple[list[File], list[str]]:
     """One copy of everything, and a note on each choice."""
     named = {file: said for file in files if (said := facets(file.name))}
     labels = {said.grid_label for said in named.values() if said.grid_label}
-    if settings.grid_label and labels and settings.grid_label not in labels:
+    if (
+        settings.grid_label
+        and (labels or not settings.is_index)
+        and settings.grid_label not in labels
+    ):
         raise StudyError(f"{settings.where}: {unknown('grid_label', settings.grid_label, labels)}")
     others = _final([file for file in files if file not in named])
     kept, notes = list(_asked_for(named, settings)), []

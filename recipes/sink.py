@@ -11,7 +11,7 @@ from earthmark.folders import Uploads
 from earthmark.grids import Floats, regrid_values
 from earthmark.recipes.blocks import Block
 from earthmark.recipes.growth import note_lineage
-from earthmark.recipes.moments import Moments
+from earthmark.recipes.survey import Surveyor
 from earthmark.store import Store
 from earthmark.variables import describe
 
@@ -34,11 +34,10 @@ class BlockWriter:
         self.rows_due = Counter(row // block.chunk_steps for row in self.steps_due)
         self.sums: dict[int, Floats] = {}
         self.chunks: dict[int, Floats] = {}
-        self.moments = np.full((len(Moments._fields), block.record.slots.size), np.nan)
+        self.surveyor = Surveyor(block)
 
     def add(self, slots: Slots, maps: Floats) -> None:
-        moments = Moments.of(maps, self.block.record.grid)
-        self.moments[:, np.searchsorted(self.block.record.slots, slots)] = moments
+        self.surveyor.add(slots, maps)
         maps = regrid_values(maps, self.block.record.grid, self.block.grid)
         for row, values in zip(self.row[slots - self.first_step].tolist(), maps, strict=True):
             self.steps_due[row] -= 1
@@ -76,8 +75,8 @@ class BlockWriter:
             if start // self.block.chunk_steps not in self.rows_due:
                 self.array.write(start, np.full((1, *self.shape), np.nan))
         self.array.describe(variable_attributes(self.block.record.variable), _axes(self.block))
-        self.store.finish(self.block.key, moments=self.moments.tolist())
-        note_lineage(self.store, self.block, self.block.key)
+        self.store.finish(self.block.key, **self.surveyor.notes())
+        note_lineage(self.store, self.block, self.surveyor.checksums)
 
 
 def variable_attributes(name: str) -> dict[str, str]:

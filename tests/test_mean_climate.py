@@ -78,3 +78,62 @@ def test_wind_stress_counted_the_other_way_is_flipped():
 def test_less_than_a_year_has_no_annual_cycle():
     with pytest.raises(StudyError, match="no whole year"):
         score(climate().isel(time=slice(3)), climate())
+
+
+def test_annual_means_are_of_the_months_that_both_sides_have():
+    truth = climate()
+    month = np.arange(36)[:, None, None] % 12
+    truth = changed(truth, "tas", truth.tas + 20 * np.cos(month * np.pi / 6))
+    no_winter = changed(
+        truth, "tas", np.where((month < 3) & (LAT[:, None] > 45), np.nan, truth.tas)
+    )
+    warm = changed(truth, "tas", truth.tas + 1)
+    for model, reference, bias in ((warm, no_winter, 1), (no_winter, warm, -1)):
+        results = score(model, reference)
+        assert row(results, "bias_xy", "NHEX").value == pytest.approx(bias, abs=1e-4)
+        assert row(results, "rmsc_xy", "NHEX").value < 1e-3
+
+
+@pytest.mark.parametrize("gap", ["months", "cells"])
+def test_a_trend_is_no_bias_where_the_reference_has_gaps(gap):
+    truth = climate(years=range(2000, 2010))
+    step = np.arange(120)[:, None, None]
+    truth = changed(truth, "tas", truth.tas + step / 30)
+    absent = (step < 48) & ((step % 12 == 6) if gap == "months" else (LAT[:, None] < -30))
+    observed = changed(truth, "tas", np.where(absent, np.nan, truth.tas))
+    results = score(changed(truth, "tas", truth.tas + 0.5), observed)
+    for season in ("ann", "jul"):
+        assert row(results, "rms_xy", "SHEX", season).value == pytest.approx(0.5, abs=1e-4)
+
+
+@pytest.mark.parametrize(("factor", "offset", "is_flipped"), [(1, 0, 0), (-1, 0, 1), (1, -0.5, 0)])
+def test_a_stress_is_flipped_only_if_it_opposes_the_references(factor, offset, is_flipped):
+    truth = climate("tauu")
+    truth = changed(truth, "tauu", truth.tauu + 0.2)  # westerly, even on the equator
+    results = score(changed(truth, "tauu", factor * truth.tauu + offset), truth)
+    assert row(results, "cor_xy").value == pytest.approx(1)
+    assert row(results, "bias_xy").value == pytest.approx(offset, abs=1e-6)
+    assert ("flipped" in notes(results)) == is_flipped
+
+
+def test_a_stress_with_no_skill_is_not_flipped_into_some():
+    truth = climate("tauu")
+    results = score(changed(truth, "tauu", climate("tauu", seed=1).tauu - 0.2 * truth.tauu), truth)
+    assert row(results, "cor_xy").value < -0.1
+
+
+@pytest.mark.parametrize(
+    ("blank", "ranked"),
+    [
+        (LAT > 90, {"global", "NHEX", "SHEX", "TROPICS"}),
+        (abs(LAT) > 75, {"TROPICS"}),
+        (LAT < -75, {"NHEX", "TROPICS"}),
+    ],
+)
+@pytest.mark.parametrize("side", ["model", "reference"])
+def test_only_the_error_of_a_whole_region_is_ranked(blank, ranked, side):
+    truth = climate()
+    score(changed(truth, "tas", truth.tas + 2), truth, out="cmip6.amip")
+    cut = changed(truth, "tas", np.where(blank[:, None], np.nan, truth.tas + 1))
+    pair = (cut, truth) if side == "model" else (truth, cut)
+    assert set(score(*pair, benchmarks="cmip6.amip/pmp").ranks.region) == ranked

@@ -9,7 +9,7 @@ import xarray as xr
 from builders import changed, climate, notes, row, score, without_bounds, write
 
 import earthmark
-from earthmark.errors import EarthmarkError, SourceError, StudyError
+from earthmark.errors import EarthmarkError, LimitBreached, SourceError, StudyError
 
 TRUTH = climate(years=range(2000, 2004))
 WARM = changed(TRUTH, "tas", TRUTH.tas + 3)
@@ -140,5 +140,5 @@ def test_a_blow_up_before_the_period_still_counts():
     truth = TRUTH.assign(psl=climate("psl", range(2000, 2004)).psl)
     unstable = truth.copy(deep=True)
     unstable.psl[14:] = np.nan
-    with pytest.raises(EarthmarkError, match="nothing could be scored"):
-        score(unstable, truth, period="2002-2003")
+    with pytest.warns(LimitBreached, match="blew up"):
+        assert score(unstable, truth, period="2002-2003").metrics.empty

@@ -312,6 +312,16 @@ class TestGrowth:
         write(rollout.isel(time=slice(2 * self.YEAR)).assign(TMP2m=lambda d: d.TMP2m + 0.01), path)
         assert self.ingested(path) == ["2001", "2002"]
 
+    @pytest.mark.parametrize("step", [0, 17, YEAR - 2])
+    def test_one_cell_that_was_corrected_before_the_file_grew_is_seen(self, rollout, step):
+        path = write(rollout.isel(time=slice(2 * self.YEAR)), "a.nc")
+        self.ingested(path)
+        rollout["TMP2m"][0, step, 1, 1] += 0.01
+        write(rollout.isel(time=slice(3 * self.YEAR)), path)
+        assert self.ingested(path) == ["2001", "2003"]
+        done = [w["name"] for w in work(self.results, "done", "ingest") if "2001" in w["name"]]
+        assert [name.split()[2] for name in done] == ["tas"]
+
     def test_of_a_zarr_store_only_years_whose_chunks_changed_are_ingested(self, rollout):
         chunked = rollout.chunk(time=self.YEAR // 2)
         path = write(chunked.isel(time=slice(2 * self.YEAR)), "a.zarr")

@@ -49,8 +49,8 @@ def ingested():
         holdings = ingest_plan(plan, store, cluster)
     for reason in holdings.failures.values():
         raise EarthmarkError(reason)
-    ((_, moments),) = holdings.moments.values()
-    return moments.highest
+    (survey,) = holdings.surveys.values()
+    return survey.moments.highest
 
 
 @pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])

@@ -10,7 +10,7 @@ import xarray as xr
 from builders import LAT, LON, changed, climate, notes, row, work, write
 
 import earthmark
-from earthmark.errors import StudyError
+from earthmark.errors import LimitBreached, StudyError
 from earthmark.grids import COMMON_GRID
 from earthmark.pipelines.trends import drift
 from earthmark.recipes.moments import Moments
@@ -67,7 +67,8 @@ def test_the_first_bad_month_is_found_and_nothing_later_is_scored(values, cause)
     assert row(results, "rms_xy", member="r2")[-2:] == (2000, 2005)
     assert row(results, "rms_xy", member="r2").value == 0
     assert f"values {cause}" in notes(results)
-    assert "is of 2000-2005 only, to which r2 limits it" in notes(results)
+    assert row(results, "rms_xy", member="mean")[-2:] == (2000, 2009)
+    assert "is of 2000-2009, and leaves out r2" in notes(results)
     assert results.figure("Members surviving").axes
 
 
@@ -94,8 +95,8 @@ def test_a_rollouts_stable_span_does_not_depend_on_what_is_asked_of_it(fault):
     if fault == "another variable":
         assert row(earthmark.run(study, report=False), "rms_xy")[-2:] == (2000, 2001)
     else:
-        with pytest.raises(earthmark.EarthmarkError):
-            earthmark.run(study | {"period": "2003"}, report=False)
+        with pytest.warns(LimitBreached, match="stable only before 2002-01-01"):
+            assert earthmark.run(study | {"period": "2003"}, report=False).metrics.empty
 
 
 def test_slow_growth_before_a_crash_is_cut_off_too():

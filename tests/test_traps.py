@@ -246,7 +246,7 @@ def test_a_member_is_scored_only_until_any_of_its_variables_fails(fate):
     write(truth.assign_attrs(variant_label="r1"), "run/a.nc")
     write(unstable.assign_attrs(variant_label="r2"), "run/b.nc")
     results = score("run", truth)
-    for member, last in (("r1", 2005), ("r2", 2002), ("mean", 2002)):
+    for member, last in (("r1", 2005), ("r2", 2002), ("mean", 2005)):
         assert_perfect(results, member=member, variable="tas")
         assert years(results, member=member, variable="tas") == (2000, last)
     assert "stable only before 2003-06" in notes(results)

@@ -18,6 +18,7 @@ from earthmark.errors import Unsuitable
 from earthmark.grids import Grid
 from earthmark.periods import Years
 from earthmark.pipelines.jackknife import Scale
+from earthmark.pipelines.measures import Coverage
 from earthmark.pipelines.statistics import Statistic, gather, with_land
 from earthmark.study import DiagnosticSettings
 from earthmark.variables import admits, split_level
@@ -43,12 +44,14 @@ class Scores:
 
     Fields whose names begin with `reference` are kept once, and the others for every member.
     The report draws each pair `model_NAME` and `reference_NAME` by its axes: as maps, as a
-    latitude-pressure section or as curves.
+    latitude-pressure section or as curves. `coverage` says, by region, how much of it the numbers
+    rest on. A region that had to be skipped is listed too, so that no limit passes without it.
     """
 
     metrics: list[Metric]
     fields: xr.Dataset = field(default_factory=xr.Dataset)
     notes: list[str] = field(default_factory=list)
+    coverage: Mapping[str, Coverage] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

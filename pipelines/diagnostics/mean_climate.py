@@ -12,9 +12,10 @@ from earthmark.errors import Unsuitable
 from earthmark.grids import COMMON_GRID, Floats
 from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
-from earthmark.pipelines.measures import area_mean, compare, coverage_notes
-from earthmark.pipelines.statistics import Climatology, MonthlyMaps
-from earthmark.regions import Box, is_land
+from earthmark.pipelines.measures import area_mean, compare, coverage_notes, regional_coverage
+from earthmark.pipelines.statistics import ALWAYS_ALOFT, Climatology, MonthlyMaps
+from earthmark.regions import Box, Mask, is_land, land_fraction
+from earthmark.variables import split_level
 
 SEASONS = {"djf": [11, 0, 1], "mam": [2, 3, 4], "jja": [5, 6, 7], "son": [8, 9, 10]}
 MAPS = ("ann", *SEASONS)
@@ -72,12 +73,62 @@ def zonal_measures(model: Floats, reference: Floats, weights: Floats) -> dict[st
 
 
 def has_opposite_sign(variable: str, model: Floats, reference: Floats) -> bool:
-    """PMP's test of annual maps for a wind stress that is counted the other way round."""
+    """Whether annual maps show a wind stress that is counted the other way from the reference's.
+
+    Its pattern must be the opposite one, and turning it over must bring it closer.
+    """
     if variable not in ("tauu", "tauv"):
         return False
-    trades = area_mean(model, COMMON_GRID.areas * Box(-10, 10).mask(COMMON_GRID))
-    opposed = compare(model, reference, COMMON_GRID.areas)["cor"] < 0
-    return bool(opposed or (variable == "tauu" and trades > 0))
+    is_opposite = compare(model, reference, COMMON_GRID.areas)["cor"] < -0.5
+    return bool(is_opposite and area_mean(model * reference, COMMON_GRID.areas) < 0)
+
+
+def annual_and_monthly_maps(model: xr.DataArray, reference: xr.DataArray) -> list[Floats]:
+    """The MAPS and then the 12 months of two climatologies, as (map, lat, lon) for each.
+
+    In each cell, both annual means are of the months that both sides have.
+    """
+    shared, sides = ~np.isnan(model.values - reference.values), []
+    for side in (model, reference):
+        maps = np.concatenate([seasonal_maps(side.values, side.calendar), side.values])
+        if not shared.all():
+            maps[0] = ratio(np.where(shared, side.values, 0).sum(0), shared.sum(0))
+        sides.append(maps)
+    return sides
+
+
+def in_shared_years(model: xr.Dataset, reference: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
+    """Both sides without the months that either lacks in a cell, where that differs by year.
+
+    An observed record that grows from year to year would otherwise meet a trend as a bias.
+    """
+    sides = model, reference
+    if not all("maps" in side for side in sides):
+        return sides
+    if not np.array_equal(model.time.dt.year, reference.time.dt.year):
+        return sides
+    absent = [np.isnan(side.maps.values).reshape(-1, 12, *COMMON_GRID.shape) for side in sides]
+    shared = ~(absent[0] | absent[1])
+    unlike = (absent[0] != absent[1]).any(0) & shared.any(0)
+    if not unlike.any():
+        return sides
+
+    def cut(side: xr.Dataset) -> xr.Dataset:
+        maps = np.where(shared, side.maps.values.reshape(shared.shape), np.nan)
+        months = np.where(unlike, ratio(np.nansum(maps, 0, float), shared.sum(0)), side.climatology)
+        return side.assign(
+            maps=side.maps.copy(data=maps.reshape(side.maps.shape)),
+            climatology=side.climatology.copy(data=months),
+        )
+
+    return cut(model), cut(reference)
+
+
+def expected_cells(variable: str) -> Mask | bool:
+    """The cells that a complete field has: the open sea, if it may be absent from the land."""
+    if variable in ("tos", "siconc") or (split_level(variable)[1] or 0) > ALWAYS_ALOFT:
+        return land_fraction(COMMON_GRID) < 0.01
+    return True
 
 
 def resampled_errors(
@@ -109,8 +160,10 @@ def resampled_errors(
 
 def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Scores:
     """Score one `Climatology` against another. If both have `MonthlyMaps`, errors get intervals."""
+    if split_level(variable)[1] is None:  # a level's gaps are the ground, and PMP leaves those
+        model, reference = in_shared_years(model, reference)
     notes, units, sides = [], model.climatology.units, (model.climatology, reference.climatology)
-    m, o = (np.concatenate([seasonal_maps(x.values, x.calendar), x.values]) for x in sides)
+    m, o = annual_and_monthly_maps(*sides)
     if np.isnan(m[0] - o[0]).all():
         raise Unsuitable("the two have no cell of the 2.5° grid in common.")
     notes += coverage_notes(m[0] - o[0])
@@ -120,14 +173,6 @@ def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Sco
             "steps can count as error"
         )
     months = slice(len(MAPS), None)
-    unlike = COMMON_GRID.areas[
-        (np.isnan(m[months]) != np.isnan(o[months])).any(0) & ~np.isnan(m[0] - o[0])
-    ].sum()
-    if unlike > 0.01:
-        notes.append(
-            f"over {unlike:.0%} of the globe the two annual means are of different "
-            "months; prefer the seasons"
-        )
     if (sign := -1 if has_opposite_sign(variable, m[0], o[0]) else 1) < 0:
         m = -m
         notes.append("the model's sign is flipped, since it opposes the reference's")
@@ -153,7 +198,10 @@ def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Sco
                     metrics[place] = metrics[place]._replace(
                         replicates=values, scale="signed" if name == "bias_xy" else "positive"
                     )
-    return Scores(list(metrics.values()), fields, notes)
+    coverage = regional_coverage(
+        ~np.isnan(m - o)[months], ~np.isnan(o[months]), region_weights(), expected_cells(variable)
+    )
+    return Scores(list(metrics.values()), fields, notes, coverage)
 
 
 def _metrics(m: Floats, o: Floats, units: str) -> Iterator[Metric]:
@@ -177,6 +225,7 @@ def _metrics(m: Floats, o: Floats, units: str) -> Iterator[Metric]:
 DIAGNOSTIC = Diagnostic(
     name="mean_climate",
     title="Mean climate",
+    version=2,
     needs=lambda variable, settings: [Need(Climatology()), Need(MonthlyMaps(), optional=True)],
     score=lambda model, reference, variable, _: mean_climate(model, reference, variable),
     headline={
@@ -192,7 +241,7 @@ DIAGNOSTIC = Diagnostic(
     ),
     method=(
         "Each side's monthly climatology is formed on its own grid and regridded conservatively "
-        "to 2.5°. Errors are weighted by area, over the cells that both sides have."
+        "to 2.5°. Errors are weighted by area, over the cells and months that both sides have."
     ),
     citations=(
         "Gleckler, Taylor and Doutriaux (2008). Performance metrics for climate models. J. "

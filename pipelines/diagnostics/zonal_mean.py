@@ -12,7 +12,7 @@ from earthmark.grids import COMMON_GRID, Floats, regrid, transform_maps
 from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
 from earthmark.pipelines.diagnostics.mean_climate import BANDS, MAPS, seasonal_maps
-from earthmark.pipelines.measures import coverage_notes
+from earthmark.pipelines.measures import Coverage, coverage_notes, regional_coverage
 from earthmark.pipelines.statistics import (
     ALWAYS_ALOFT,
     Climatology,
@@ -142,7 +142,14 @@ def zonal_mean(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Score
     knows_ground = "lowest_ps" in model or "lowest_ps" in reference or difference.isnull().any()
     if hpa[-1] > ALWAYS_ALOFT and not knows_ground:
         notes.append("neither side has ps or blanks, so values below the ground count")
-    return Scores(metrics, fields, notes)
+    return Scores(metrics, fields, notes, _coverage(model, reference))
+
+
+def _coverage(model: xr.Dataset, reference: xr.Dataset) -> dict[str, Coverage]:
+    """Of the columns in which some level has values, in the worst month."""
+    m, o = (side.climatology.transpose("month", "plev", ...).values for side in (model, reference))
+    bands = {name: COMMON_GRID.areas * box.mask(COMMON_GRID) for name, box in BANDS.items()}
+    return regional_coverage(~np.isnan(m - o).all(1), ~np.isnan(o).all(1), bands)
 
 
 DIAGNOSTIC = Diagnostic(

@@ -43,7 +43,7 @@ def classify_study(
     folder = claim_folder(out, "classification")
     store.prepare()
     with Cluster(cluster) as workers:
-        holdings = fill_store(study, plan.wanted, store, workers, ledger)
+        holdings = fill_store(study, plan.wanted, plan.screened, store, workers, ledger)
         wanted = []
         for array in (array for array in chosen if array in holdings.sound):
             try:

@@ -7,11 +7,13 @@ import pandas as pd
 
 from earthmark.averages import MIN_COVERAGE
 from earthmark.pipelines.pmp.archive import KEYS
+from earthmark.variables import split_level
 
 COLUMNS = ["dataset", "reference", *KEYS, "value", "rank", "of", "archive", "differences"]
 # The seasons in which our definition is the archive's. PMP weighs the months of the mean climate's
 # seasons wrongly, and drops the MJO's last summer.
 RANKED_SEASONS = {"mean_climate": "ann", "mjo": "ndjfma"}
+WHOLE = 0.99  # of a region's area. A grid may stop a few degrees short of the poles
 _CONTEST = ["archive", *KEYS]
 
 
@@ -45,9 +47,8 @@ def rank(rows: pd.DataFrame, archive: pd.DataFrame) -> pd.DataFrame:
     rivals = runs.groupby([*_CONTEST, "dataset"], as_index=False).value.mean()
     rivals = rivals.merge(observed.reset_index(), "left", _CONTEST)
     rivals = rivals.assign(rival=shortfall(rivals)).dropna(subset="rival")
-    regional = rows[["coverage", "reference_coverage"]].min(axis=1) < MIN_COVERAGE
-    regional &= rows.diagnostic == "mean_climate"  # the others refuse what does not cover their box
-    ours = rows[(rows.dataset != rows.reference) & ~regional].merge(
+    is_comparable = (rows.diagnostic != "mean_climate") | _covers_region(rows)
+    ours = rows[(rows.dataset != rows.reference) & is_comparable].merge(
         rivals[_CONTEST].drop_duplicates()
     )
     if ours.empty:
@@ -57,6 +58,18 @@ def rank(rows: pd.DataFrame, archive: pd.DataFrame) -> pd.DataFrame:
     ours = ours.assign(rank=beaten.sum() + 1, of=beaten.size() + 1).merge(_practices(runs))
     ours["differences"] = list(map(_differences, ours.itertuples()))
     return ours.sort_values(_CONTEST, kind="stable", ignore_index=True)[COLUMNS]
+
+
+def _covers_region(rows: pd.DataFrame) -> pd.Series:
+    """Whether each error of the mean climate is of its whole region, as the archive's are.
+
+    The other diagnostics refuse data that do not cover their box.
+    """
+    of_globe = rows[["coverage", "reference_coverage"]].min(axis=1)
+    is_level = rows.variable.map(lambda name: split_level(name)[1] is not None).astype(bool)
+    # Results of format 1 may not tell the coverage of each region.
+    of_region = rows.of_region.fillna(of_globe.where(~is_level, 1))
+    return (of_region >= WHOLE) & (of_globe >= MIN_COVERAGE)
 
 
 def _practices(runs: pd.DataFrame) -> pd.DataFrame:

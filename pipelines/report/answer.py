@@ -52,7 +52,7 @@ class Sentence(NamedTuple):
 
 def columns(results: Results) -> list[Column]:
     found = []
-    for name, own in results.scorecard.groupby("diagnostic", sort=False):
+    for name, own in results.scorecard.query("cases > 0").groupby("diagnostic", sort=False):
         if grade := diagnostics()[name].grade:
             words = f"{grade.words}; ideally {grade.ideal:g}"
             cells = {row.dataset: _cell(row) for row in own.itertuples()}

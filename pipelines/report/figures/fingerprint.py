@@ -57,7 +57,7 @@ def plates(results: Results) -> Iterator[Plate]:
     basis = f"Trained on {study.get('train')}, tested on {study.get('test', [''])[0]}"
     for preprocessing, classifiers in reasons.items():
         yield from _reasons(classifiers, basis, case="later_years", preprocessing=preprocessing)
-    yield from _from_rows(results.select("fingerprint"), basis)
+    yield from _from_rows(results.rows("fingerprint"), basis)
 
 
 def _probabilities(

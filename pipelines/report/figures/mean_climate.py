@@ -27,7 +27,7 @@ def plates(results: Results) -> Iterator[Plate]:
             "The mean over the years and the members, on the 2.5° grid.",
             signed=variable.startswith(("ua", "va", "tau", "wap")),
         )
-    rows = results.select("mean_climate", region=REGIONS, season=["ann", *SEASONS])
+    rows = results.rows("mean_climate", region=REGIONS, season=["ann", *SEASONS])
     ours, crowd = with_labels(rows, results.crowd("mean_climate"), "variable")
     for statistic, name in (("rms_xy", "RMSE"), ("mae_xy", "MAE")):
         yield from _portraits(ours, crowd, statistic, name)

@@ -35,7 +35,7 @@ def plates(results: Results) -> Iterator[Plate]:
     for models in by_reference(results.datasets("modes")).values():
         for fields in models:
             yield from _patterns(fields)
-    ours, crowd = with_labels(results.select("modes"), results.crowd("modes"), "region")
+    ours, crowd = with_labels(results.rows("modes"), results.crowd("modes"), "region")
     crowd = crowd.merge(ours[["label", "season"]].drop_duplicates())
     ratios = [_by_season(rows[rows.statistic == "stdv_pc_ratio_to_obs"]) for rows in (ours, crowd)]
     values, columns, divide = side_by_side(*ratios)
