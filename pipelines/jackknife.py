@@ -2,7 +2,8 @@
 
 A year is left out of both sides at once, which is right whether their years are independent or,
 as with prescribed sea surface temperature, share their anomalies. Unlike the bootstrap, the
-jackknife repeats no year, so it does not inflate an RMS error with extra noise.
+jackknife repeats no year, so it does not inflate an RMS error with extra noise. Its replicates
+are in the order of the years, and so show how much each year remembers of the last.
 """
 
 from collections.abc import Sequence
@@ -14,10 +15,11 @@ from scipy.special import stdtrit
 
 from earthmark.averages import ratio
 from earthmark.grids import Floats
+from earthmark.pipelines.memory import half_width
 
 MIN_GROUPS, MAX_GROUPS = 5, 40
 
-Scale = Literal["signed", "positive", "share", "percentiles"]
+Scale = Literal["signed", "positive", "share", "percentiles", "slope"]
 Kept = NDArray[np.bool_]  # (replicate, sample): whether a replicate keeps a sample
 
 
@@ -42,21 +44,36 @@ def means(samples: Floats, kept: Kept) -> Floats:
     return ratio(totals, np.tensordot(weights, ~missing, 1))
 
 
-def interval(value: float, replicates: Sequence[float], scale: Scale) -> tuple[float, float]:
-    """value ± t · s, with s² = (n − 1)/n · Σ(θᵢ − θ̄)², at 95 %.
+def interval(
+    value: float, replicates: Sequence[float], scale: Scale, *, in_order: bool = True
+) -> tuple[float, float]:
+    """The 95 % interval: value ± t · s, with s² = (n − 1)/n · Σ(θᵢ − θ̄)², and wider if the
+    replicates show memory. Those that are not `in_order` of time are taken as independent.
 
     A `positive` statistic, such as an RMS error or a ratio, is treated on a logarithmic scale, and
-    a `share` is kept within 0 and 1. With `percentiles`, the replicates are a bootstrap's instead.
+    a `share` is kept within 0 and 1. With `percentiles` the replicates are a bootstrap's instead,
+    and with `slope` they are the residuals that `trends.trend_metric` gives.
     """
     if not len(replicates):
         return np.nan, np.nan
-    count = len(replicates)
-    reach = stdtrit(count - 1, 0.975) * np.sqrt(count - 1) * np.array([-1, 1])
+    thetas, sides = np.asarray(replicates, float), np.array([-1, 1])
     if scale == "percentiles":
-        low, high = np.percentile(replicates, [2.5, 97.5])
-    elif scale == "positive" and min(value, *replicates) > 0:
-        low, high = value * np.exp(reach * np.log(replicates).std())
+        low, high = np.percentile(thetas, [2.5, 97.5])
+    elif scale == "slope":
+        low, high = value + sides * half_width(thetas, of_slope=True)
+    elif scale == "positive" and value > 0 and thetas.min() > 0:
+        low, high = value * np.exp(sides * _reach(np.log(thetas), in_order))
     else:
         limits = -np.inf if scale == "signed" else 0, 1 if scale == "share" else np.inf
-        low, high = (value + reach * np.std(replicates)).clip(*limits)
+        low, high = (value + sides * _reach(thetas, in_order)).clip(*limits)
     return float(low), float(high)
+
+
+def _reach(replicates: Floats, in_order: bool) -> float:
+    """The half-width. But for a constant, (n − 1)θᵢ is minus the pseudo-value of year i, and the
+    statistic varies as the mean of those does.
+    """
+    freedom = len(replicates) - 1
+    if in_order:
+        return freedom * half_width(replicates)
+    return stdtrit(freedom, 0.975) * np.sqrt(freedom) * replicates.std()

@@ -2,10 +2,11 @@
 
 import numpy as np
 import xarray as xr
-from scipy.special import stdtrit
 
 from earthmark.grids import Floats
 from earthmark.pipelines.diagnostics import Metric
+from earthmark.pipelines.jackknife import MAX_GROUPS
+from earthmark.pipelines.memory import half_width
 
 SANTER = (
     "Santer, B. D., et al. (2000): Statistical significance of trends and trend differences in "
@@ -29,21 +30,30 @@ def curve(years: Floats, means: Floats, long_name: str, units: str, caption: str
 def drift(years: Floats, means: Floats) -> tuple[float, float]:
     """The least-squares slope of annual means, per decade, and the half-width of its 95 % interval.
 
-    Years that follow each other are alike, so their number is cut by (1 − r)/(1 + r), with r the
-    residuals' lag-1 correlation (Santer et al. 2000).
+    It takes three years. The interval allows for the residuals' lag-1 correlation, as in Santer et
+    al. (2000), and for the bias and the uncertainty of its estimate.
     """
-    slope, intercept = np.polyfit(years - years.mean(), means, 1)
-    residuals = means - intercept - slope * (years - years.mean())
-    r = max(0, residuals[1:] @ residuals[:-1] / max(residuals @ residuals, 1e-300))
-    freedom = years.size * (1 - r) / (1 + r) - 2
-    if freedom < 1:
-        return 10 * slope, np.nan
-    error = np.sqrt(residuals @ residuals / freedom / (years.size * years.var()))
-    return 10 * slope, 10 * stdtrit(freedom, 0.975) * error
+    slope, residuals = _fit(years, means)
+    return slope, half_width(residuals, of_slope=True)
 
 
 def trend_metric(statistic: str, years: Floats, means: Floats, units: str) -> Metric:
-    """The `drift` of global annual means that are in `units`, with its interval."""
-    slope, reach = drift(years, means)
-    bounds = float(slope - reach), float(slope + reach)
-    return Metric("global", "ann", statistic, float(slope), f"{units}/decade", bounds=bounds)
+    """The `drift` of global annual means that are in `units`.
+
+    Its replicates are its residuals. Those are linear in the means, so that their mean over an
+    ensemble's members gives the interval of the ensemble's drift.
+    """
+    slope, residuals = _fit(years, means)
+    return Metric("global", "ann", statistic, slope, f"{units}/decade", residuals.tolist(), "slope")
+
+
+def _fit(years: Floats, means: Floats) -> tuple[float, Floats]:
+    """The slope per decade, and the residuals over the years' standard deviation in decades.
+
+    Those of a long record are averaged over runs of neighbouring years, as in the jackknife.
+    """
+    decades, anomalies = (years - years.mean()) / 10, means - means.mean(dtype=float)
+    slope = decades @ anomalies / (decades @ decades)
+    runs = np.arange(years.size) * min(years.size, MAX_GROUPS) // years.size
+    residuals = np.bincount(runs, anomalies - slope * decades) / np.bincount(runs)
+    return float(slope), residuals / decades.std()

@@ -54,6 +54,7 @@ DIAGNOSTIC = Diagnostic(
     unasked="never",
     unbroken=True,
     min_years=3,
+    version=2,
     settings=aimip.TwoPeriods,
     periods=aimip.TwoPeriods.periods,
     needs=lambda variable, _: [Need(MonthlyMaps()), *aimip.ground(variable)],

@@ -127,6 +127,7 @@ DIAGNOSTIC = Diagnostic(
     baseline="none",
     unasked="quietly",
     unbroken=True,
+    version=2,
     needs=_needs,
     score=lambda model, _, variable, __: air_mass(model) if variable == "ps" else water(model),
     headline={"statistic": ["dry_air_drift", "total_air_drift", "p_minus_e", "water_imbalance"]},

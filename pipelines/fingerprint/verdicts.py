@@ -163,7 +163,9 @@ def of_control(outcomes: Sequence[Outcome]) -> Iterator[Metric]:
         some.groupby("label").right.mean().mean()
         for some in (blocks, *(blocks[keep] for keep in kept))
     )
-    yield Metric("", "ann", "balanced_accuracy", value, replicates=replicates, scale="share")
+    # The blocks are of several datasets, and each drew its label by itself: they have no memory.
+    bounds = jackknife.interval(value, replicates, "share", in_order=False)
+    yield Metric("", "ann", "balanced_accuracy", value, bounds=bounds)
 
 
 def pooled_accuracy(outcome: Outcome, length: int) -> float:
