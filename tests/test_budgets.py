@@ -47,9 +47,11 @@ def test_budgets_are_given_once_though_no_reference_has_their_variables():
 
 
 def test_without_vapour_no_drift_is_called_dry_and_an_ensemble_has_its_own_bounds():
-    wobble = np.array([1, -1, 0, 0, -1, 1]).repeat(12)[:, None, None]
-    for member, leak in (("r1i1p1f1", -20), ("r2i1p1f1", -60)):
-        ps = steady("ps", leak * DECADES + wobble).assign_attrs(variant_label=member)
+    """The members wobble against each other, so their mean is steadier than either."""
+    yearly = np.array([1, -5, 10, -10, 5, -1])  # with no trend and no memory
+    wobble = yearly.repeat(12)[:, None, None]
+    for member, leak, size in (("r1i1p1f1", -20, 3), ("r2i1p1f1", -60, -1)):
+        ps = steady("ps", leak * DECADES + size * wobble).assign_attrs(variant_label=member)
         write(ps, f"model/{member}.nc")
     write(steady("prw").assign_attrs(variant_label="r2i1p1f1"), "model/prw.nc")
     study = {"datasets": {"model": {"role": "model", "path": "model"}}}
@@ -57,7 +59,7 @@ def test_without_vapour_no_drift_is_called_dry_and_an_ensemble_has_its_own_bound
     assert set(results.metrics.query("statistic == 'dry_air_drift'").member) == {"r2i1p1f1"}
     assert "the drift is of all the air" in notes(results)
     mean = row(results, "total_air_drift", member="mean")
-    reach = 2.7764 * 10 / np.sqrt(17.5)
+    reach = 2.7764 * 10 * np.sqrt(yearly @ yearly / 4 / 17.5)
     assert (mean.low, mean.value, mean.high) == pytest.approx(
         (-40 - reach, -40, -40 + reach), abs=0.02
     )

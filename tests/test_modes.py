@@ -1,11 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from builders import changed, climate, notes, row, score, write
 
 import earthmark
 from earthmark.errors import StudyError
-from earthmark.grids import Grid
+from earthmark.grids import Grid, regrid_values
+from earthmark.pipelines.diagnostics import modes
 from earthmark.pipelines.eofs import eofs
 from earthmark.pipelines.seasons import seasonal_anomalies
 from earthmark.regions import land_fraction
@@ -135,3 +137,58 @@ def test_a_mode_whose_box_is_half_masked_is_skipped():
     whole = pressure(300, 1)
     results = run(whole.assign(psl=whole.psl.where(whole.lon < 250)), whole)
     assert set(results.metrics.region) == {"PNA"}
+
+
+def ocean(step, name="ts", amplitude=1):
+    """The same six years on any grid: three waves, and weather that is wilder over land."""
+    fine, grid, rng = Grid.regular(2.5), Grid.regular(step), np.random.default_rng(0)
+    lat, lon = np.radians(fine.lat[:, None]), np.radians(fine.lon)
+    waves = [np.sin(4 * n * lat + n * lon) / n for n in (1, 2, 3)]
+    weather = rng.normal(size=(72, *fine.shape)) * np.where(land_fraction(fine) > 0.2, 3, 0.3)
+    values = amplitude * (np.tensordot(rng.normal(size=(72, 3)), waves, 1) + weather)
+    values = regrid_values(values, fine, grid)
+    if name == "tos":
+        values = np.where(land_fraction(grid) > 0.1, np.nan, values)
+    time = xr.date_range("2001", periods=72, freq="MS", use_cftime=True)
+    usual = {"ts": 293.15, "tos": 20, "psl": 1e5}[name]
+    field = xr.DataArray(usual + values, {"time": time}, ("time", "lat", "lon"))
+    return xr.Dataset({name: field.assign_coords(grid.coords)}, attrs={"frequency": "mon"})
+
+
+def holed(dataset):
+    return dataset.where((dataset.lat != 37.5) | (dataset.lon % 40 > 10))
+
+
+def assert_amplitude(model, reference, expected, variable="ts", names=("PDO", "NPGO", "AMO")):
+    metrics = modes.DIAGNOSTIC(model, reference, variable, modes=names, seasons="monthly").metrics
+    found = {(m.region, m.statistic): m.value for m in metrics if not m.of_reference}
+    for name in names:
+        for prefix in ("", "eof_"):
+            assert found[name, f"{prefix}stdv_pc_ratio_to_obs"] == pytest.approx(expected, abs=1e-5)
+            assert found[name, f"{prefix}cor"] == pytest.approx(1, abs=1e-5)
+            assert (found[name, f"{prefix}rms"] < 1e-5) == (expected == 1)
+    return [(m.statistic, m.value) for m in metrics if m.of_reference]
+
+
+@pytest.mark.parametrize("steps", [(2.5, 2.5), (5, 5), (10, 10), (5, 2.5), (2.5, 10)])
+@pytest.mark.parametrize("names", [("ts", "ts"), ("tos", "ts"), ("ts", "tos")])
+def test_a_copy_of_the_sea_has_no_error_on_any_grid(steps, names):
+    assert_amplitude(*map(ocean, steps, names), 1)
+
+
+def test_a_weak_sea_is_recovered_and_the_references_numbers_are_its_own():
+    truth = ocean(2.5)
+    beside_weak = assert_amplitude(holed(ocean(5, amplitude=0.7)), truth, 0.7)
+    assert beside_weak == assert_amplitude(truth, truth, 1)
+
+
+@pytest.mark.parametrize(("variable", "names"), [("ts", ["PDO"]), ("psl", ["NAM", "NAO"])])
+def test_a_few_blank_cells_on_either_side_are_no_error(variable, names):
+    whole = ocean(5, variable)
+    assert_amplitude(holed(whole), whole, 1, variable, names)
+    assert_amplitude(whole, holed(whole), 1, variable, names)
+
+
+def test_a_real_sea_scored_against_itself_has_no_error(shared):
+    path = shared / "data/monthly/ts_Amon_ACCESS-ESM1-5_historical_r1i1p1f1_gn_200001-201412.nc"
+    assert_amplitude(earthmark.open(path), earthmark.open(path), 1)

@@ -14,14 +14,18 @@ from earthmark.grids import Floats, Grid, regrid_values
 from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
 from earthmark.pipelines.eofs import Eofs, eofs, regression_map, resampled_spreads
+from earthmark.pipelines.map_pairs import MapPair
 from earthmark.pipelines.measures import area_mean, compare
 from earthmark.pipelines.seasons import MONTHLY, parse_season, seasonal_anomalies
 from earthmark.pipelines.statistics import Statistic, in_reported_units
-from earthmark.regions import Box, Mask, is_land, land_fraction
+from earthmark.regions import Box, Mask, land_fraction
 from earthmark.study import DiagnosticSettings, Several
 
 FREEZING = {"ts": 271.35, "tos": -1.8}
 MAX_LAND = 0.2  # of a cell that counts as sea
+
+# The model's scores, the reference's, and fields. A score may be followed by its replicates.
+ModeScores = tuple[dict[str, Any], dict[str, Any], dict[str, Floats]]
 
 
 class Mode(NamedTuple):
@@ -126,29 +130,28 @@ class Anomalies:
     def root_area(self) -> Floats:
         return np.sqrt(self.weights[self.cells] / self.weights.sum())
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether it has the box. Missing cells count as 0 in a projection, and would shrink it."""
+    def covers(self, share: float) -> bool:
+        """Whether its cells make up this share of the box, or for SST of the box's open sea."""
         if self.cells.sum() < 4 or not self.mode.box.is_covered(self.grid):
             return False
-        if self.mode.variable == "psl":
-            return bool(self.weights[self.cells].sum() >= 0.9 * self.weights.sum())
-        open_sea = self.weights * (land_fraction(self.grid) <= MAX_LAND)
-        return bool(open_sea[self.cells].sum() >= 0.9 * open_sea.sum())
+        wanted = self.weights
+        if self.mode.variable != "psl":  # datasets differ in how much of the coast they keep
+            wanted = wanted * (land_fraction(self.grid) < 0.01)
+        return bool(wanted[self.cells].sum() >= share * wanted.sum())
 
     def regressed_on(self, series: Floats) -> Floats:
         return regression_map(self.maps, series) - regression_map(self.box_mean, series)
 
-    def own_eofs(self) -> Eofs:
-        """With the sign of the mode's own EOF settled."""
+    def own_eofs(self, like: Floats | None = None) -> Eofs:
+        """With the sign of the mode's own EOF set by its pole, or to follow the series `like`."""
         found, k = eofs(self.inside * self.root_area), self.mode.number - 1
         if len(found.fractions) <= k:
             raise Unsuitable("its anomalies have too few degrees of freedom")
-        flip = np.where(
-            np.arange(len(found.fractions)) == k,
-            self._sign(found.patterns[:, k] / self.root_area),
-            1,
-        )
+        flip = np.ones(len(found.fractions))
+        if like is None:
+            flip[k] = self._sign(found.patterns[:, k] / self.root_area)
+        else:
+            flip[k] = np.copysign(1, found.series[:, k] @ like)
         return Eofs(found.series * flip, found.patterns * flip, found.fractions)
 
     def _sign(self, pattern: Floats) -> float:
@@ -185,21 +188,57 @@ def _pattern_scores(
     return scores | {"stdv_pc": series.std(ddof=1)}, regridded
 
 
-def score_mode(
-    model: Anomalies, reference: Anomalies, regridded: Floats, kept: list[jackknife.Kept]
-) -> tuple[dict[str, Any], dict[str, Any], dict[str, Floats]]:
-    """One mode in one season: the model's scores, the reference's, and fields.
+def score_mode(pair: MapPair, mode: Mode, kept: list[jackknife.Kept]) -> ModeScores:
+    """One mode in one season, over the cells that both sides have.
 
-    `regridded` is the model's maps on the reference's grid. A score is a number, or a number
-    followed by its replicates.
+    A cell that the model alone lacked would count as 0 in its projection, and shrink its amplitude.
     """
-    if not (model.is_whole and reference.is_whole):
+    model, reference = (Anomalies(maps, grid, mode) for maps, grid in pair.sides)
+    if not (model.covers(0.9) and reference.covers(0.9)):
         raise Unsuitable("a side lacks an unbroken record in too much of its box")
-    k = reference.mode.number - 1
     basis = reference.own_eofs()
+    if mode.variable == "psl" and not pair.has_blanks_in(mode.box):  # each on its grid, as in PMP
+        return _score_on_basis(model, reference, pair.regridded, basis, kept)
+
+    # The reference's own numbers, and the mode's sign, must be the same beside every model.
+    pc = basis.series[:, mode.number - 1]
+    _, replicates = resampled_spreads(basis.series, basis.series, mode.number, [kept[1], kept[1]])
+    of_reference = _reference_scores(reference, basis, reference.regressed_on(pc), replicates)
+    ours, theirs = (Anomalies(maps, pair.coarser, mode) for maps in pair.shared)
+    if not theirs.covers(0.5):
+        raise Unsuitable("the two sides share too little of its box")
+    scores, _, fields = _score_on_basis(ours, theirs, ours.maps, theirs.own_eofs(like=pc), kept)
+    for name in ("model", "reference"):
+        fields[name] = regrid_values(fields[name], pair.coarser, reference.grid)
+    return scores, of_reference, fields
+
+
+def _reference_scores(
+    reference: Anomalies, basis: Eofs, observed: Floats, replicates: Floats
+) -> dict[str, Any]:
+    """Given its EOFs, its pattern, and the replicates of its std(p)."""
+    k = reference.mode.number - 1
+    means = area_mean(observed, np.stack([reference.weights, reference.grid.areas]))
+    return {
+        "frac": basis.fractions[k],
+        "stdv_pc": [basis.series[:, k].std(ddof=1), *replicates],
+        "mean": means[0],
+        "mean_glo": means[1],
+    }
+
+
+def _score_on_basis(
+    model: Anomalies,
+    reference: Anomalies,
+    regridded: Floats,
+    basis: Eofs,
+    kept: list[jackknife.Kept],
+) -> ModeScores:
+    """Given the model's maps on the reference's grid, with no blank in the cells of the `basis`."""
+    k = reference.mode.number - 1
     pc = basis.series[:, k]
     observed = reference.regressed_on(pc)
-    x = np.nan_to_num(regridded[:, reference.cells] - model.box_mean[:, None])
+    x = regridded[:, reference.cells] - model.box_mean[:, None]
     projections = x * reference.root_area @ basis.patterns
     cbf = projections[:, k]
     own = model.own_eofs()
@@ -217,13 +256,7 @@ def score_mode(
     replicates = resampled_spreads(basis.series, projections, k + 1, kept)
     spread, observed_spread = np.column_stack([(cbf.std(ddof=1), pc.std(ddof=1)), replicates])
     scores |= {"stdv_pc": spread, "stdv_pc_ratio_to_obs": spread / observed_spread}
-    means = area_mean(observed, np.stack([reference.weights, reference.grid.areas]))
-    of_reference = {
-        "frac": basis.fractions[k],
-        "stdv_pc": observed_spread,
-        "mean": means[0],
-        "mean_glo": means[1],
-    }
+    of_reference = _reference_scores(reference, basis, observed, replicates[1])
     fields = {"model": pattern, "reference": observed, "model_pc": cbf, "reference_pc": pc}
     return (
         scores | {f"eof_{name}": value for name, value in own_scores.items()},
@@ -242,11 +275,11 @@ def modes(model: xr.DataArray, reference: xr.DataArray, names: Sequence[str]) ->
             [side.values.astype(float) for side in sides],
             [side.year.values for side in sides],
         )
-        regridded, kept = regrid_values(maps[0], *grids), jackknife.leave_out(*map(np.floor, years))
+        pair = MapPair(maps[0], grids[0], maps[1], grids[1])
+        kept = jackknife.leave_out(*map(np.floor, years))
         for name in names:
-            pair = (Anomalies(x, grid, MODES[name]) for x, grid in zip(maps, grids, strict=True))
             try:
-                *tables, found = score_mode(next(pair), next(pair), regridded, kept)
+                *tables, found = score_mode(pair, MODES[name], kept)
             except Unsuitable as error:
                 notes[name] = f"{name} is skipped: {error}"
                 continue
@@ -310,8 +343,8 @@ def _as_dataset(
 
 def _score(model: xr.Dataset, reference: xr.Dataset, variable: str, settings: Settings) -> Scores:
     m, o = model.anomalies, reference.anomalies
-    if variable != "psl":  # as in PMP, only the model uses its own land fraction
-        m, o = m.where(model.land <= MAX_LAND), o.where(~is_land(Grid.of(o)))
+    if variable != "psl":
+        m, o = m.where(model.land <= MAX_LAND), o.where(reference.land <= MAX_LAND)
     return modes(
         m, o, [name for name in dict.fromkeys(settings.modes) if MODES[name].variable == variable]
     )
@@ -330,11 +363,13 @@ DIAGNOSTIC = Diagnostic(
     headline={"season": ["djf", MONTHLY], "statistic": ["stdv_pc_ratio_to_obs", "rms", "cor"]},
     min_years=5,
     unbroken=True,
+    version=2,
     grade=Grade("stdv_pc_ratio_to_obs", "the amplitude over the observed one", ideal=1),
     method=(
         "A mode is an EOF of the reference's seasonal anomalies in a box. The model's anomalies "
         "are projected on that EOF, the common basis function, which gives its series, "
-        "amplitude and pattern."
+        "amplitude and pattern. Modes of sea surface temperature are taken on the coarser of the "
+        "two grids, over the open sea that both sides have."
     ),
     citations=(
         "Lee, Sperber, Gleckler, Bonfils and Taylor (2019). Quantifying the agreement between "
