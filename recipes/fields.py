@@ -32,6 +32,10 @@ def _field(
     }
     if mesh := next((part.piece.layout.plane.mesh for part in record.parts), None):
         attrs["mesh_spacing"] = mesh.spacing
+    if (source := record.grid) != grid:
+        # Each cell's centre and its two bounds in turn, since NetCDF's attributes have one axis.
+        attrs["source_rows"] = np.column_stack([source.lat, source.lat_bounds]).ravel()
+        attrs["source_columns"] = np.column_stack([source.lon, source.lon_bounds]).ravel()
     field = xr.DataArray(maps, dims=("time", "lat", "lon"), name=record.variable, attrs=attrs)
     field = field.assign_coords(grid.coords)
     if timeline.frequency == "fx":

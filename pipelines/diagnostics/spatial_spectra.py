@@ -1,14 +1,11 @@
 """The variance of daily weather against spatial scale, which shows blurring and grid-scale noise.
 
-Spectra are two-dimensional, and of tapered tiles. Spherical harmonics need the whole globe, which
-850 hPa and satellite rain lack. Zonal spectra lose power at every wavenumber on a grid with taller
-rows, so a coarser model would look blurred.
+Spectra are of spherical harmonics if both sides cover the globe, and else of tiles on both sides.
 """
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import dask.array
 import numpy as np
@@ -16,65 +13,79 @@ import xarray as xr
 
 from earthmark.averages import ratio
 from earthmark.errors import Unsuitable
-from earthmark.grids import Floats, Grid
-from earthmark.pipelines import jackknife
+from earthmark.grids import Floats, Grid, _is_gaussian
+from earthmark.pipelines import harmonics, spectra_global, spectra_tiles
+from earthmark.pipelines.damping import KM_PER_DEGREE, restore
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
+from earthmark.pipelines.spectra_pairs import (
+    Spectra,
+    end_of_bands,
+    finest_resolved,
+    on_one_grid,
+    paired_spectra,
+    small_scales,
+)
+from earthmark.pipelines.spectra_tiles import COARSEST, TILE_KM, TileSpectra
 from earthmark.pipelines.statistics import Statistic
 from earthmark.variables import reported_units
 
-KM_PER_DEGREE = 111.195
-TILE = 40  # degrees on a side: wide enough for 2000 km, and small enough to fit between mountains
-TILE_KM = TILE * KM_PER_DEGREE
-TILE_LATS, TILE_LONS = np.arange(-40, 41, 20), np.arange(0, 360, 20)  # of the centres
-COSINES = np.cos(np.radians(TILE_LATS))[:, None, None]
-REGIONS = {"60S60N": [-40, -20, 0, 20, 40], "20N60N": [40], "20S20N": [0], "60S20S": [-40]}
 DAYS = (3, 8, 13, 18, 23, 28)  # of each month, on any calendar; neighbouring days add little
 BANDS = ((1000, 2000), (500, 1000), (250, 500))  # km
-RESOLVED = 3  # cells to a wavelength; shorter waves hold much that is aliased
-COARSEST = 5.7  # degrees, which admits T21
-
-
-class Axis(NamedTuple):
-    """The cells of one side of a tile."""
-
-    cells: np.ndarray
-    weights: Floats  # the taper times the cell's width, summing to 1
-    slope: Floats  # the position, with a weighted mean of 0 and a variance of 1
-    waves: Floats  # (2 · wavenumber, cell): the tapered cosines, then the sines
+WEATHER, TOTAL = 0, 1  # along `part`
+# Of the small scales' variance. A truncated field has only rounding errors at the grid scale.
+NEGLIGIBLE = 1e-4
 
 
 @dataclass(frozen=True)
-class TileSpectra(Statistic):
+class SpatialPower(Statistic):
     frequencies = ("day",)
 
     def reduce(self, field: xr.DataArray) -> xr.Dataset:
-        return tile_spectra(field)
+        return spatial_power(field)
 
 
-def tile_spectra(field: xr.DataArray) -> xr.Dataset:
-    """Each year's power in each tile, lazily, from whole years of days on the field's own grid.
+def spatial_power(field: xr.DataArray) -> xr.Dataset:
+    """Each year's power, lazily, from whole years of days on the field's own grid.
 
-    `weather` is of each day's departure from its month's mean, and `total` of the day itself. The
-    axes `ky` and `kx` count cycles per tile northward and eastward, up to the grid's limit.
+    The first `part` is of each day's departure from its month's mean, and the second of the day
+    itself. A global field has tiles as well as harmonics, since its other side may have gaps.
     """
     grid, clock = Grid.of(field), field.time.dt
+    source, mesh = _source_grid(field) or grid, field.attrs.get("mesh_spacing")
     units, factor = reported_units(str(field.name))
     years = np.unique(clock.year.values)
     maps = dask.array.asarray(field.transpose("time", "lat", "lon").data)
     sample = _take_days(maps, np.isin(clock.day.values, DAYS)).rechunk((12 * len(DAYS), -1, -1))
-    mesh = field.attrs.get("mesh_spacing", 0.0)
-    shape = TILE_LATS.size, TILE_LONS.size, *(_count_waves(max(x, mesh)) for x in grid.spacing)
-    power = sample.map_blocks(
-        functools.partial(_year_spectra, grid=grid, mesh=mesh, factor=factor),
-        new_axis=(3, 4, 5),
-        chunks=(1, 2, *shape),
-        meta=np.empty((0,) * 6, np.float32),
+    dims, sizes = dict(spectra_tiles.DIMS), {"part": 2} | spectra_tiles.sizes(grid)
+    if harmonics.is_global(grid):
+        dims, sizes = dims | spectra_global.DIMS, sizes | spectra_global.sizes(grid)
+    # Each year's task returns a list of arrays, which are then picked out by name.
+    yearly = sample.map_blocks(
+        functools.partial(_year_power, grid=grid, source=source, factor=factor),
+        chunks=(1,),
+        drop_axis=(1, 2),
+        meta=np.empty(0, object),
     )
-    dims = "year", "row", "column", "ky", "kx"
-    attrs = {"units": units, "spacing": max(*grid.spacing, mesh), "mesh": mesh}
-    return xr.Dataset(
-        {"weather": (dims, power[:, 0]), "total": (dims, power[:, 1])}, {"year": years}, attrs
-    )
+    variables = {
+        name: (("year", *axes), _pick(yearly, n, [sizes[axis] for axis in axes]))
+        for n, (name, axes) in enumerate(dims.items())
+    }
+    attrs = {
+        "units": units,
+        "stored": list(grid.spacing),
+        "source": [mesh, mesh] if mesh else list(source.spacing),
+        "mesh": int(bool(mesh)),
+        "gaussian": int(_is_gaussian(source.lat)),
+    }
+    return xr.Dataset(variables, {"year": years}, attrs)
+
+
+def _source_grid(field: xr.DataArray) -> Grid | None:
+    """The grid of a field's files, if ingest has regridded it from another."""
+    if "source_rows" not in field.attrs:
+        return None
+    rows, columns = (field.attrs[f"source_{axis}"].reshape(-1, 3) for axis in ("rows", "columns"))
+    return Grid(rows[:, 0], columns[:, 0], rows[:, 1:], columns[:, 1:])
 
 
 def _take_days(maps: dask.array.Array, wanted: np.ndarray) -> dask.array.Array:
@@ -87,104 +98,39 @@ def _take_days(maps: dask.array.Array, wanted: np.ndarray) -> dask.array.Array:
     )
 
 
-def _count_waves(spacing: float) -> int:
-    return int(TILE / 2 / spacing + 1e-3) + 1
+def _year_power(maps: Floats, grid: Grid, source: Grid, factor: float) -> np.ndarray:
+    maps = maps.astype(np.float32, copy=False)
+    if source != grid:
+        maps = restore(maps, source, grid)
+    if factor != 1:
+        maps = maps * np.float32(factor)
+    months = maps.reshape(12, len(DAYS), *grid.shape)
+    arrays = spectra_tiles.year_spectra(months, grid)
+    if harmonics.is_global(grid):
+        arrays += spectra_global.year_spectra(months, grid)
+    year = np.empty(1, object)
+    year[0] = arrays
+    return year
 
 
-def _axis(offsets: Floats, bounds: Floats, spacing: float, mesh: float) -> Axis | None:
-    """From each cell's distance to the tile's centre. None, if the cells do not fill the tile."""
-    cells = np.flatnonzero(abs(offsets) < TILE / 2 - 1e-3)
-    x, widths = offsets[cells] / TILE, np.diff(bounds)[cells, 0] / TILE
-    gaps = TILE * np.diff(np.sort([-0.5, *x, 0.5]))
-    if spacing > COARSEST or gaps.max() > 1.25 * spacing:
-        return None
-    taper = np.cos(np.pi * x) ** 2 * widths
-    weights = taper / taper.sum()
-    slope = x - weights @ x
-    k = np.arange(_count_waves(max(spacing, mesh)))[:, None]
-    # A cell's mean damps a wave by sinc(kΔ). Undoing that lets grids of two sizes be compared.
-    # The cells of a `mesh` do so twice more: as means, and by being taken as flat when regridded.
-    damping = np.sinc(k * widths) * np.sinc(k * mesh / TILE) ** 2
-    waves = taper * np.exp(2j * np.pi * k * x) / damping / np.sqrt(3 / 8)
-    parts = weights, slope / np.sqrt(weights @ slope**2), np.vstack([waves.real, waves.imag])
-    return Axis(cells, *(part.astype(np.float32) for part in parts))
+def _pick(yearly: dask.array.Array, index: int, shape: list[int]) -> dask.array.Array:
+    return yearly.map_blocks(
+        lambda year: year[0][index][None],
+        new_axis=range(1, 1 + len(shape)),
+        chunks=(1, *shape),
+        meta=np.empty((0,) * (1 + len(shape)), np.float32),
+    )
 
 
-def _year_spectra(maps: Floats, grid: Grid, mesh: float, factor: float) -> Floats:
-    height, width = grid.spacing
-    rows = [_axis(grid.lat - lat, grid.lat_bounds, height, mesh) for lat in TILE_LATS]
-    columns = [
-        _axis((grid.lon - lon + 180) % 360 - 180, grid.lon_bounds, width, mesh) for lon in TILE_LONS
-    ]
-    shape = len(rows), len(columns), *(_count_waves(max(x, mesh)) for x in grid.spacing)
-    power = np.full((1, 2, *shape), np.nan, np.float32)
-    for row, y in enumerate(rows):
-        if y:
-            band = maps[:, y.cells[0] : y.cells[-1] + 1] * np.float32(factor)
-            for column, x in enumerate(columns):
-                if x:
-                    coefficients = fourier_coefficients(band.take(x.cells, -1), y, x)
-                    power[0, :, row, column] = _powers(coefficients)
-    return power
-
-
-def fourier_coefficients(tiles: Floats, y: Axis, x: Axis) -> Floats:
-    """∫ h(y) h(x) f · {cos, sin}(2π ky y) · {cos, sin}(2π kx x) / ∫h², as (day, 2, ky, 2, kx).
-
-    h is a Hann window, and f the tile less its best-fitting plane, which would leak into short
-    waves. The sums use the cells' own positions, so any grid gives the same wavenumbers. A day
-    with a missing cell comes out wholly missing: filling it would invent or remove small scales.
-    """
-    tiles = tiles - tiles[:, :1, :1]  # which saves single precision its digits
-    by_row, by_column = tiles @ x.weights, y.weights @ tiles
-    northward = np.outer(by_row @ (y.weights * y.slope), y.slope) + (by_row @ y.weights)[:, None]
-    eastward = np.outer(by_column @ (x.weights * x.slope), x.slope)
-    tiles -= northward[:, :, None]
-    tiles -= eastward[:, None]
-    along_rows = tiles.reshape(-1, x.cells.size) @ x.waves.T
-    both = y.waves @ along_rows.reshape(*tiles.shape[:2], -1)
-    return both.reshape(len(tiles), 2, len(y.waves) // 2, 2, -1)
-
-
-def _powers(coefficients: Floats) -> Floats:
-    """The weather's and the total power of a year, missing if a month has under two whole days."""
-    days = coefficients.reshape(12, len(DAYS), *coefficients.shape[1:])
-    whole = np.isfinite(days[:, :, :1, :1, :1, :1])
-    count = whole.sum(1, np.float32, keepdims=True)
-    if count.min() < 2:
-        return np.full((2, *coefficients.shape[2::2]), np.nan)
-    days = days if whole.all() else np.where(whole, days, 0)
-    mean = days.sum(1, keepdims=True) / count
-    scatter = np.square((days - mean) * whole).sum(1, keepdims=True)
-    by_month = np.stack([scatter / (count - 1), scatter / count + mean**2])
-    return by_month.mean((1, 2)).sum((1, 3))
-
-
-def _wavevectors(power: Floats) -> tuple[Floats, Floats]:
-    """For (..., row, ky, kx): the cycles per TILE_KM, and how many of (±ky, ±kx) each one is."""
-    ky, kx = np.ogrid[: power.shape[-2], : power.shape[-1]]
-    return np.hypot(ky, kx / COSINES), (1.0 + (ky > 0)) * (1 + (kx > 0))
-
-
-def band_variance(power: Floats, shortest: float, longest: float) -> Floats:
-    """The variance at wavelengths between two limits in km, summed over the rows of tiles."""
-    cycles, copies = _wavevectors(power)
-    # The margin keeps rounding in a grid's spacing from moving a wave that lies on a limit.
-    inside = (cycles * shortest <= 1.001 * TILE_KM) & (cycles * longest > 1.001 * TILE_KM)
-    return np.tensordot(power, copies * inside, 3)
-
-
-def ring_spectrum(power: Floats) -> tuple[Floats, Floats]:
-    """Wavelengths in km, and the variance per unit of ln(wavelength) there, summed over the rows.
-
-    That is 2πk² times the mean density of power around the ring of k cycles per tile. The first
-    ring is left out, since the taper mixes it with all longer waves.
-    """
-    cycles, copies = _wavevectors(power)
-    k = np.arange(2, min(power.shape[-2:]))
-    rings = copies * (1 - abs(cycles - k[:, None, None, None])).clip(0)
-    rings *= COSINES / rings.sum((-2, -1), keepdims=True)
-    return TILE_KM / k, 2 * np.pi * k**2 * np.tensordot(power, np.moveaxis(rings, 0, -1), 3)
+def spatial_spectra(model: xr.Dataset, reference: xr.Dataset) -> Scores:
+    """Score one result of `spatial_power` against another."""
+    m, o = paired_spectra(model, reference)
+    varying, whole = (o.variance("60S60N", part, 0, TILE_KM)[0] for part in (WEATHER, TOTAL))
+    if not varying > 1e-9 * whole:
+        raise Unsuitable("the reference has no weather: its patterns are the same every day.")
+    fields = _curves(m, o, reference.units)
+    metrics = [metric for region in m.regions for metric in _metrics(region, m, o, fields)]
+    return Scores(metrics, fields, list(_notes(m, o, fields)))
 
 
 def effective_resolution(wavelengths: Floats, ratios: Floats) -> float:
@@ -196,91 +142,49 @@ def effective_resolution(wavelengths: Floats, ratios: Floats) -> float:
     return float(np.exp(np.interp(0.5, ratios[pair], np.log(wavelengths[pair]))))
 
 
-def _shared_tiles(model: xr.Dataset, reference: xr.Dataset) -> np.ndarray:
-    """The tiles (row, column) that both sides have in at least half of their years."""
-    if (spacing := max(model.spacing, reference.spacing)) > COARSEST:
-        raise Unsuitable(f"it needs cells of at most {COARSEST}°, and a side's are {spacing:.3g}°.")
-    m, o = (np.isfinite(side.weather.values[..., 0, 0]).mean(0) for side in (model, reference))
-    if not (shared := np.minimum(m, o) >= 0.5).any():
-        raise Unsuitable(
-            f"it needs a tile of {TILE}° by {TILE}° within 60°S-60°N where neither side has gaps."
-        )
-    return shared
-
-
-def _regional_power(
-    yearly: Floats, kept: jackknife.Kept, weights: dict[str, Floats]
-) -> dict[str, Floats]:
-    """Each row's part of a region's mean power, as (1 + replicate, row, ky, kx)."""
-    kept = np.vstack([np.ones(len(yearly), bool), kept])
-    # Every tile with a weight has values, in half of its years and so in every replicate.
-    tiles = np.nan_to_num(jackknife.means(yearly, kept), copy=False)
-    return {name: np.einsum("nrcyx,rc->nryx", tiles, w) for name, w in weights.items()}
-
-
-def spatial_spectra(model: xr.Dataset, reference: xr.Dataset) -> Scores:
-    """Score one result of `tile_spectra` against another."""
-    sides, shared = (model, reference), _shared_tiles(model, reference)
-    areas = {
-        n: shared * COSINES[..., 0] * np.isin(TILE_LATS, r)[:, None] for n, r in REGIONS.items()
-    }
-    weights = {name: area / area.sum() for name, area in areas.items() if area.any()}
-    kept = jackknife.leave_out(model.year.values, reference.year.values)
-    weather, total = (
-        [
-            _regional_power(side[part].values, k, weights)
-            for side, k in zip(sides, kept, strict=True)
-        ]
-        for part in ("weather", "total")
-    )
-    varying, whole = (band_variance(x["60S60N"][0], 0, TILE_KM) for _, x in (weather, total))
-    if not varying > 1e-9 * whole:
-        raise Unsuitable("the reference has no weather: its patterns are the same every day.")
-    cell = KM_PER_DEGREE * max(model.spacing, reference.spacing)
-    metrics: list[Metric] = []
-    for region in weights:
-        metrics += _metrics(region, [x[region] for x in weather], [x[region] for x in total], cell)
-    m, o = ({region: power[0] for region, power in side.items()} for side in weather)
-    fields = _curves(m, o, reference.units)
-    return Scores(metrics, fields, list(_notes(model, reference, shared, fields)))
-
-
-def _common_waves(model: Floats, reference: Floats) -> tuple[Floats, Floats]:
-    ky, kx = np.minimum(model.shape[-2:], reference.shape[-2:])
-    return model[..., :ky, :kx], reference[..., :ky, :kx]
-
-
-def _ring_ratios(model: Floats, reference: Floats) -> tuple[Floats, Floats]:
-    (wavelengths, m), (_, o) = map(ring_spectrum, _common_waves(model, reference))
-    return wavelengths, ratio(m, o)
+def _floor(region: str, model: Spectra, reference: Spectra) -> float:
+    """The least variance that either side is taken to have at the grid scale."""
+    return NEGLIGIBLE * reference.variance(region, WEATHER, *small_scales(model, reference))[0]
 
 
 def _metrics(
-    region: str, weather: list[Floats], total: list[Floats], cell: float
+    region: str, model: Spectra, reference: Spectra, curves: xr.Dataset
 ) -> Iterator[Metric]:
-    """`cell` is the size in km of the coarser grid's cells."""
-    finest = RESOLVED * cell
-    bands = {f"ratio_{a}-{b}km": (weather, a, b) for a, b in BANDS if a >= finest} | {
-        "small_scale_ratio": (weather, finest, 2 * finest),
-        "grid_scale_ratio": (weather, 0, finest),
-        "grid_scale_ratio_total": (total, 0, finest),
-    }
-    for name, (sides, *limits) in bands.items():
-        value, *replicates = ratio(*(band_variance(x, *limits) for x in _common_waves(*sides)))
-        yield Metric(region, "ann", name, value, "1", replicates)
-    wavelengths, ratios = _ring_ratios(*weather)
+    def metric(name: str, part: int, band: tuple[float, float], floor: float = 0) -> Metric:
+        m, o = (side.variance(region, part, *band).clip(floor) for side in (model, reference))
+        value, *replicates = ratio(m, o)
+        return Metric(region, "ann", name, value, "1", replicates)
+
+    finest, small = finest_resolved(model, reference), small_scales(model, reference)
+    for a, b in BANDS:
+        if a >= finest:
+            yield metric(f"ratio_{a}-{b}km", WEATHER, (max(a, small[0]), b))
+    yield metric("small_scale_ratio", WEATHER, small)
+    floor = _floor(region, model, reference)
+    yield metric("grid_scale_ratio", WEATHER, (0, finest), floor)
+    yield metric("grid_scale_ratio_total", TOTAL, (0, finest), floor)
     # It has no interval: a first crossing can jump, and the jackknife fails for such a statistic.
-    resolution = effective_resolution(wavelengths, ratios[0])
+    ratios = curves.model_ratio.sel(region=region).values
+    resolution = effective_resolution(curves.shared_wavelength.values, ratios)
     yield Metric(region, "ann", "effective_resolution", resolution, "km")
     yield Metric(region, "ann", "shortest_resolved_wavelength", finest, "km")
 
 
-def _curves(model: dict[str, Floats], reference: dict[str, Floats], units: str) -> xr.Dataset:
+def _curve_ratio(region: str, model: Spectra, reference: Spectra) -> tuple[Floats, Floats]:
+    """It ends at two cells of the coarser grid, or where the reference is truncated."""
+    cell = max(*model.limit, min(COARSEST, reference.truncation / KM_PER_DEGREE / 2))
+    (wavelengths, m), (_, o) = (
+        replace(side, limit=(cell, cell)).curve(region) for side in (model, reference)
+    )
+    return wavelengths, ratio(m, o)
+
+
+def _curves(model: Spectra, reference: Spectra, units: str) -> xr.Dataset:
     def curve(dim: str, spectra: list[tuple[Floats, Floats]], attrs: dict) -> xr.DataArray:
         axis = dim, spectra[0][0], {"long_name": "Wavelength", "units": "km", "scale": "log"}
         values = np.array([power for _, power in spectra], np.float32)
         return xr.DataArray(
-            values, {"region": list(model), dim: axis}, ("region", dim), None, attrs
+            values, {"region": model.regions, dim: axis}, ("region", dim), None, attrs
         )
 
     power = {
@@ -297,9 +201,12 @@ def _curves(model: dict[str, Floats], reference: dict[str, Floats], units: str) 
         "caption": "The effective resolution is where a curve first falls through 0.5.",
     }
     ratios = curve(
-        "shared_wavelength", [_ring_ratios(model[r], reference[r]) for r in model], relative
+        "shared_wavelength", [_curve_ratio(r, model, reference) for r in model.regions], relative
     )
-    m, o = ([ring_spectrum(x) for x in side.values()] for side in (model, reference))
+    m, o = (
+        [replace(side, limit=side.cells.spacing).curve(region) for region in side.regions]
+        for side in (model, reference)
+    )
     return xr.Dataset(
         {
             "model_spectrum": curve("wavelength", m, power),
@@ -310,29 +217,34 @@ def _curves(model: dict[str, Floats], reference: dict[str, Floats], units: str) 
     )
 
 
-def _notes(
-    model: xr.Dataset, reference: xr.Dataset, shared: np.ndarray, curves: xr.Dataset
-) -> Iterator[str]:
-    if not shared.all():
-        yield f"spectra are of the {shared.sum()} of {shared.size} tiles that both sides fill"
-    if not np.isclose(model.spacing, reference.spacing, rtol=0.05):
+def _notes(model: Spectra, reference: Spectra, curves: xr.Dataset) -> Iterator[str]:
+    if isinstance(model, TileSpectra):
         yield (
-            f"the model's cells are {model.spacing:.3g}° and the reference's "
-            f"{reference.spacing:.3g}°, so aliasing on the coarser grid can move the grid-scale "
-            "ratios by a factor of 1.5"
+            "a side has gaps or is not global, so spectra are of the "
+            f"{model.shared.sum()} of {model.shared.size} tiles that both sides fill"
         )
-    for name, side in (("model", model), ("reference", reference)):
-        if side.mesh:
-            yield (
-                f"the {name} is on a mesh, and the damping by its regridding is undone only roughly"
-            )
+    if not on_one_grid(model, reference) or model.cells.means != reference.cells.means:
+        m, o = (
+            f"{'cell means' if cells.means else 'point samples'} at {max(cells.source):.3g}°"
+            + (" on a mesh" if cells.mesh else "")
+            for cells in (model.cells, reference.cells)
+        )
+        yield f"the model's values are taken as {m}, and the reference's as {o}"
+    finest, shortest = finest_resolved(model, reference), end_of_bands(model, reference)
+    if shortest > 1.02 * finest:
+        yield f"a side is truncated at {shortest:.0f} km, so the bands end there"
+    if reference.variance("60S60N", WEATHER, 0, finest)[0] < _floor("60S60N", model, reference):
+        yield (
+            "the reference has no power at the grid scale, so the model's is set against "
+            f"{NEGLIGIBLE:.2%} of the reference's small scales"
+        )
     ratios, wavelengths = curves.model_ratio.values[0], curves.shared_wavelength.values
     if ratios[0] < 0.5:
         yield f"the model has under half of the reference's power even at {wavelengths[0]:.0f} km"
     elif ratios.min() >= 0.5:
         yield (
             f"the model keeps half of the reference's power down to {wavelengths[-1]:.0f} km, "
-            "where the grids end, so no effective resolution is given"
+            "where the spectra end, so no effective resolution is given"
         )
 
 
@@ -340,8 +252,9 @@ DIAGNOSTIC = Diagnostic(
     name="spatial_spectra",
     title="Spatial spectra",
     unasked="quietly",
+    version=2,
     variables=("pr", "tas", "ua-850", "ua-200", "zg-500", "hus-850"),
-    needs=lambda variable, settings: [Need(TileSpectra())],
+    needs=lambda variable, settings: [Need(SpatialPower())],
     score=lambda model, reference, *_: spatial_spectra(model, reference),
     headline={
         "region": ["60S60N"],
@@ -354,10 +267,11 @@ DIAGNOSTIC = Diagnostic(
         where={"region": ["60S60N"]},
     ),
     method=(
-        "Six days of each month lose their mean, and are cut into overlapping tiles of 40° between "
-        "60°S and 60°N, on each side's own grid. Each tile is detrended, tapered and Fourier "
-        "transformed in two dimensions, and the damping by its cells' size is undone. Only tiles "
-        "in which neither side has gaps are used. The effective resolution is the wavelength at "
+        "Six days of each month lose their mean, on each side's own grid. If both sides cover the "
+        "globe, they are expanded in spherical harmonics, and a band's variance is that of its "
+        "degrees alone within a region. Otherwise they are cut into overlapping tiles of 40°, and "
+        "those in which neither side has gaps are tapered and Fourier transformed. The damping by "
+        "regridding and by cell means is undone. The effective resolution is the wavelength at "
         "which the model's power falls to half of the reference's."
     ),
     citations=(
