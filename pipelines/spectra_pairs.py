@@ -8,9 +8,10 @@ import xarray as xr
 
 from earthmark.errors import Unsuitable
 from earthmark.pipelines import jackknife
-from earthmark.pipelines.damping import Cells
+from earthmark.pipelines.damping import KM_PER_DEGREE, Cells
 from earthmark.pipelines.spectra_global import GlobalSpectra, has_harmonics
 from earthmark.pipelines.spectra_tiles import COARSEST, TileSpectra, shared_tiles
+from earthmark.recipes.blocks import FINEST
 
 RESOLVED = 3  # cells to a wavelength; shorter waves hold much that is aliased
 LEVEL = 0.08  # a tilt that counts as none; the damping by the coarser side's cells gives 0.3
@@ -37,8 +38,9 @@ def paired_spectra(*sides: xr.Dataset) -> tuple[Spectra, Spectra]:
 
 
 def finest_resolved(model: Spectra, reference: Spectra) -> float:
-    """3Δ, in km."""
-    return RESOLVED * max(model.cells.size, reference.cells.size)
+    """3Δ, in km. A global grid too fine to be stored as it is counts as the finest that is."""
+    least = KM_PER_DEGREE * FINEST if isinstance(model, GlobalSpectra) else 0
+    return RESOLVED * max(model.cells.size, reference.cells.size, least)
 
 
 def end_of_bands(model: Spectra, reference: Spectra) -> float:
@@ -75,9 +77,8 @@ def _points_or_means(model: Spectra, reference: Spectra) -> tuple[Spectra, Spect
 
     guesses = model.cells.means, reference.cells.means
     if on_one_grid(model, reference):
-        guesses = (
-            reference.cells.means and not (model.holds_points or reference.holds_points),
-        ) * 2
+        means = reference.cells.means and not (model.holds_points or reference.holds_points)
+        guesses = means, means
     pairs = list(itertools.product(choices(model, guesses[0]), choices(reference, guesses[1])))
     if on_one_grid(model, reference) and model.holds_points == reference.holds_points:
         return pairs[0]
