@@ -15,7 +15,7 @@ from earthmark.averages import ratio
 from earthmark.errors import Unsuitable
 from earthmark.grids import Floats, Grid, _is_gaussian
 from earthmark.pipelines import harmonics, spectra_global, spectra_tiles
-from earthmark.pipelines.damping import KM_PER_DEGREE, restore
+from earthmark.pipelines.damping import KM_PER_DEGREE, Spacing, restore
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
 from earthmark.pipelines.spectra_pairs import (
     Spectra,
@@ -170,13 +170,19 @@ def _metrics(
     yield Metric(region, "ann", "shortest_resolved_wavelength", finest, "km")
 
 
+def _curve(
+    region: str, side: Spectra, spacing: Spacing, truncation: float
+) -> tuple[Floats, Floats]:
+    """A side's curve down to two cells of `spacing`, or to a truncation in km before that."""
+    cell = max(*spacing, min(COARSEST, truncation / KM_PER_DEGREE / 2))
+    return replace(side, limit=(cell, cell)).curve(region)
+
+
 def _curve_ratio(region: str, model: Spectra, reference: Spectra) -> tuple[Floats, Floats]:
-    """It ends at two cells of the coarser grid, or where the reference is truncated."""
-    cell = max(*model.limit, min(COARSEST, reference.truncation / KM_PER_DEGREE / 2))
     (wavelengths, m), (_, o) = (
-        replace(side, limit=(cell, cell)).curve(region) for side in (model, reference)
+        _curve(region, side, side.limit, reference.truncation) for side in (model, reference)
     )
-    return wavelengths, ratio(m, o)
+    return wavelengths, ratio(m, o).clip(NEGLIGIBLE)
 
 
 def _curves(model: Spectra, reference: Spectra, units: str) -> xr.Dataset:
@@ -191,8 +197,9 @@ def _curves(model: Spectra, reference: Spectra, units: str) -> xr.Dataset:
         "long_name": "Variance of daily weather per unit of ln(wavelength)",
         "units": f"({units})^2",
         "scale": "log",
-        "caption": "Each curve ends at two cells of its own grid. One that falls away from the "
-        "reference's towards short waves is blurred, and one that turns up is noisy.",
+        "caption": "Each curve ends at two cells of its own grid, or at its truncation. One that "
+        "falls away from the reference's towards short waves is blurred, and one that turns up is "
+        "noisy.",
     }
     relative = {
         "long_name": "Variance of daily weather over the reference's",
@@ -204,7 +211,7 @@ def _curves(model: Spectra, reference: Spectra, units: str) -> xr.Dataset:
         "shared_wavelength", [_curve_ratio(r, model, reference) for r in model.regions], relative
     )
     m, o = (
-        [replace(side, limit=side.cells.spacing).curve(region) for region in side.regions]
+        [_curve(region, side, side.cells.spacing, side.truncation) for region in side.regions]
         for side in (model, reference)
     )
     return xr.Dataset(
