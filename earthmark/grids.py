@@ -126,7 +126,7 @@ def _reach(steps: Floats) -> Floats:
     return np.nan_to_num(np.where(np.isnan(reach), reach[:, ::-1], reach), nan=usual / 2) * [-1, 1]
 
 
-def _is_gaussian(lat: Floats) -> bool:
+def is_gaussian(lat: Floats) -> bool:
     """Its rows lie within 0.02 steps of these. A regular grid's outermost are 0.25 or more away."""
     step = 180 / (lat.size + 0.5)
     return lat.size >= 8 and np.allclose(
@@ -140,7 +140,7 @@ def lat_bounds(lat: Floats) -> Floats:
     A Gaussian grid's rows have the areas of its Gauss–Legendre weights instead. Midpoints would
     weigh its outermost rows 1 % too much, and yet stop short of the poles.
     """
-    if _is_gaussian(lat):
+    if is_gaussian(lat):
         edges = _gaussian_edges(lat.size)
         return np.column_stack([edges[:-1], edges[1:]])
     return (lat[:, None] + _reach(np.diff(lat, append=np.inf))).clip(-90, 90)

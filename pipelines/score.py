@@ -25,7 +25,7 @@ from earthmark.pipelines.comparisons import NOBODY, Comparison, Side, Span
 from earthmark.pipelines.diagnostics import Metric, Scores, diagnostics
 from earthmark.pipelines.ingest import Holdings
 from earthmark.pipelines.ledger import Ledger, Shortfall
-from earthmark.pipelines.measures import Coverage
+from earthmark.pipelines.measures import SKIPPED, Coverage
 from earthmark.pipelines.reduce import Reduction, reduce_all
 from earthmark.pipelines.results import MEAN, Findings
 from earthmark.pipelines.statistics import gather
@@ -88,7 +88,7 @@ def score_all(
             if isinstance(scores, Unsuitable):
                 ledger.shortfalls.append(_shortfall(scoring, f"{scoring} is not scored: {scores}"))
             return None
-        for region in scores.coverage.keys() - {metric.region for metric in scores.metrics}:
+        for region in (name for name, share in scores.coverage.items() if share == SKIPPED):
             sentence = f"{scoring} is not scored in {region}, of which too much is missing."
             ledger.shortfalls.append(_shortfall(scoring, sentence, region))
         ledger.add("score", str(scoring), "done" if scoring.key in missing else "reused")
@@ -394,7 +394,7 @@ def _mean_of_members(members: Sequence[Scores]) -> Iterator[Metric]:
     """The mean of the members' numbers, for each number that all of them have.
 
     Their replicates leave out the same years, so the mean of those is a replicate of the mean.
-    Other bounds are averaged, which is right if the members vary as one, and too wide otherwise.
+    Bounds that a diagnostic gives by itself are averaged, which can only err on the wide side.
     """
     tables = [{m[:3]: m for m in scores.metrics if not m.of_reference} for scores in members]
     for place, first in tables[0].items():

@@ -6,7 +6,7 @@ returns the step or month from which the run is wrong, or None.
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -36,7 +36,7 @@ _FEW_CELLS = 32
 _MOVING, _STILL = 3, 3
 _ROUNDING = 1e-5  # of a map's largest value: a sign that is smaller says nothing
 
-Onsets = Iterator[tuple[int | None, str]]
+Onset = tuple[int | None, str]  # the step or month from which a test fails, and the cause
 
 
 def first_failure(record: Record, survey: Survey, breaks: bool) -> tuple[int, str] | None:
@@ -53,23 +53,37 @@ def first_failure(record: Record, survey: Survey, breaks: bool) -> tuple[int, st
     onsets = [(_frozen(moments), "no longer change")]
     if base in DYNAMIC and coverage > WIDE:
         days, is_even = record.timeline.starts(slots), _is_even(variable, coverage)
-        onsets += [
-            (_holed(moments.coverage), "are missing over part of the globe"),
-            (
-                _runaway(days, moments.spread, is_even, breaks),
-                "grow in spatial variance without bound",
-            ),
-        ]
-    if base in DYNAMIC and (base != "pr" or coverage > WIDE):  # one storm can rule a region's rain
-        months = record.timeline.months(slots)
-        months = months - months[0]
-        onsets.append((_checkered(vitals, months), "fill with a checkerboard or stripes"))
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # months of NaN
-            slow = list(_mean_failures(variable, coverage, months, survey))
-            if math.prod(record.grid.shape) >= _FEW_CELLS:
-                slow += _pattern_failures(variable, coverage, months, survey)
-        onsets += [(int(np.searchsorted(months, month)), cause) for month, cause in slow if month]
-    return min(((int(slots[step]), cause) for step, cause in onsets if step), default=None)
+        runaway = _runaway(days, moments.spread, is_even, breaks)
+        onsets.append((runaway, "grow in spatial variance without bound"))
+        onsets.append((_holed(moments.coverage), "are missing over part of the globe"))
+    if base not in DYNAMIC or (base == "pr" and coverage <= WIDE):  # one storm can rule a region
+        return _earliest(slots, onsets)
+    months = record.timeline.months(slots)
+    onsets.append((_checkered(vitals, months), "fill with a checkerboard or stripes"))
+    sudden = _earliest(slots, onsets)
+    # A slow failure may have led up to a sudden one. A few steps do not stand for their month.
+    _, month, counts = np.unique(months, return_inverse=True, return_counts=True)
+    kept = (2 * counts[month] >= np.median(counts)) & (slots < (sudden[0] if sudden else np.inf))
+    if not kept.any():
+        return sudden
+    return _slow_failure(record, coverage, survey.where(kept), months[kept]) or sudden
+
+
+def _slow_failure(
+    record: Record, coverage: float, survey: Survey, months: Slots
+) -> tuple[int, str] | None:
+    months = months - months[0]
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of months with NaN
+        onsets = list(_mean_failures(record.variable, coverage, months, survey))
+        if math.prod(record.grid.shape) >= _FEW_CELLS:
+            onsets += _pattern_failures(record.variable, coverage, months, survey)
+    first_slots = survey.slots[np.searchsorted(months, np.arange(months[-1] + 1))]
+    return _earliest(first_slots, onsets)
+
+
+def _earliest(slots: Slots, onsets: Iterable[Onset]) -> tuple[int, str] | None:
+    found = [(int(slots[position]), cause) for position, cause in onsets if position]
+    return min(found, key=lambda failure: failure[0], default=None)
 
 
 def never_changes(moments: Moments) -> bool:
@@ -147,7 +161,9 @@ def _monthly(months: Slots, values: Floats) -> Floats:
     return ratio(total, count)
 
 
-def _mean_failures(variable: str, coverage: float, months: Slots, survey: Survey) -> Onsets:
+def _mean_failures(
+    variable: str, coverage: float, months: Slots, survey: Survey
+) -> Iterator[Onset]:
     """Drift, and seasons that fade or stick."""
     base, moments = split_level(variable)[0], survey.moments
     mean = _monthly(months, moments.mean)
@@ -167,11 +183,13 @@ def _mean_failures(variable: str, coverage: float, months: Slots, survey: Survey
         yield _loses_seasons(mean, least=10), "lose their seasons"
 
 
-def _pattern_failures(variable: str, coverage: float, months: Slots, survey: Survey) -> Onsets:
+def _pattern_failures(
+    variable: str, coverage: float, months: Slots, survey: Survey
+) -> Iterator[Onset]:
     """Noise that grows, and weather or a pattern that fades."""
     (_, moments, vitals), is_even = survey, _is_even(variable, coverage)
     rounding = _ROUNDING * max(abs(moments.lowest[0]), abs(moments.highest[0]), 1e-30)
-    moistening = 0.0
+    moistening: Floats | float = 0
     if split_level(variable)[0] in WATER:
         mean = _monthly(months, moments.mean)
         moistening = np.log(np.fmax(mean / np.nanmean(mean[:12]), 1))

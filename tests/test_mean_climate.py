@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from builders import changed, climate, notes, row, score, write
+from builders import LAT, changed, climate, notes, row, score, write
 
 from earthmark.errors import StudyError
 from earthmark.grids import COMMON_GRID

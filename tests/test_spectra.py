@@ -346,7 +346,7 @@ def test_weak_weather_on_a_level_is_recovered_from_files():
     truth = climate(
         "ua", range(2000, 2005), "360_day", "day", lat=grid.lat, lon=grid.lon, levels=[850]
     )
-    strength = 0.6 + 0.01 * np.repeat([-2, -1, 0, 1, 2], 360)[:, None, None, None]
+    strength = 0.6 + 0.01 * np.repeat([-1, 2, -2, 1, 0], 360)[:, None, None, None]
     results = score(changed(truth, "ua", strength * truth.ua), truth, only="spatial_spectra")
     found = row(results, "small_scale_ratio", "60S60N", variable="ua-850")
     assert found.value == pytest.approx(0.36, abs=0.002)

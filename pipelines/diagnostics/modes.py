@@ -15,7 +15,7 @@ from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
 from earthmark.pipelines.eofs import Eofs, eofs, regression_map, resampled_spreads
 from earthmark.pipelines.map_pairs import MapPair
-from earthmark.pipelines.measures import area_mean, compare
+from earthmark.pipelines.measures import SKIPPED, area_mean, compare
 from earthmark.pipelines.seasons import MONTHLY, parse_season, seasonal_anomalies
 from earthmark.pipelines.statistics import Statistic, in_reported_units
 from earthmark.regions import Box, Mask, land_fraction
@@ -299,7 +299,8 @@ def modes(model: xr.DataArray, reference: xr.DataArray, names: Sequence[str]) ->
                         )
                     )
             fields[name, season] = found | {"year": years[0], "reference_year": years[1]}
-    return Scores(metrics, _as_dataset(fields, reference), list(notes.values()))
+    skipped = dict.fromkeys(notes.keys() & set(names), SKIPPED)
+    return Scores(metrics, _as_dataset(fields, reference), list(notes.values()), skipped)
 
 
 def _units(statistic: str, of_field: str) -> str:

@@ -13,10 +13,11 @@ import xarray as xr
 
 from earthmark.averages import ratio
 from earthmark.errors import Unsuitable
-from earthmark.grids import Floats, Grid, _is_gaussian
+from earthmark.grids import Floats, Grid, is_gaussian
 from earthmark.pipelines import harmonics, spectra_global, spectra_tiles
 from earthmark.pipelines.damping import KM_PER_DEGREE, Spacing, restore
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
+from earthmark.pipelines.measures import Coverage
 from earthmark.pipelines.spectra_pairs import (
     Spectra,
     end_of_bands,
@@ -25,7 +26,7 @@ from earthmark.pipelines.spectra_pairs import (
     paired_spectra,
     small_scales,
 )
-from earthmark.pipelines.spectra_tiles import COARSEST, TILE_KM, TileSpectra
+from earthmark.pipelines.spectra_tiles import COARSEST, REGIONS, TILE_KM, TILE_LATS, TileSpectra
 from earthmark.pipelines.statistics import Statistic
 from earthmark.variables import reported_units
 
@@ -75,7 +76,7 @@ def spatial_power(field: xr.DataArray) -> xr.Dataset:
         "stored": list(grid.spacing),
         "source": [mesh, mesh] if mesh else list(source.spacing),
         "mesh": int(bool(mesh)),
-        "gaussian": int(_is_gaussian(source.lat)),
+        "gaussian": int(is_gaussian(source.lat)),
     }
     return xr.Dataset(variables, {"year": years}, attrs)
 
@@ -130,7 +131,20 @@ def spatial_spectra(model: xr.Dataset, reference: xr.Dataset) -> Scores:
         raise Unsuitable("the reference has no weather: its patterns are the same every day.")
     fields = _curves(m, o, reference.units)
     metrics = [metric for region in m.regions for metric in _metrics(region, m, o, fields)]
-    return Scores(metrics, fields, list(_notes(m, o, fields)))
+    return Scores(metrics, fields, list(_notes(m, o, fields)), _coverage(m))
+
+
+def _coverage(spectra: Spectra) -> dict[str, Coverage]:
+    """The share of each region's tiles that are used.
+
+    It is not set against the reference's, since one mountain costs a model several tiles.
+    """
+    if not isinstance(spectra, TileSpectra):
+        return {}
+    return {
+        region: Coverage(float(spectra.shared[np.isin(TILE_LATS, REGIONS[region])].mean()), 1)
+        for region in spectra.regions
+    }
 
 
 def effective_resolution(wavelengths: Floats, ratios: Floats) -> float:
