@@ -3,18 +3,20 @@ import numpy as np
 import pytest
 import xarray as xr
 from builders import changed, climate, notes, row, score, work
-from scipy import optimize, stats
+from scipy import ndimage, optimize, stats
 
 from earthmark.errors import Unsuitable
-from earthmark.grids import COMMON_GRID, Grid
+from earthmark.grids import COMMON_GRID, Grid, lat_bounds, lon_bounds
 from earthmark.pipelines import jackknife
-from earthmark.pipelines.diagnostics import extremes as module
-from earthmark.pipelines.diagnostics.extremes import (
+from earthmark.pipelines.diagnostics.extremes import DIAGNOSTIC, extremes
+from earthmark.pipelines.footprints import width
+from earthmark.pipelines.return_values import return_value
+from earthmark.pipelines.yearly_extremes import (
+    EXTREMES,
+    RAIN_EDGES,
+    YearlyExtremes,
     count_rain,
-    extremes,
-    footprint,
     percentile,
-    return_value,
     yearly_extremes,
 )
 
@@ -39,7 +41,8 @@ def yearly(name, values, first=2000):
         "lat": COMMON_GRID.lat,
         "lon": COMMON_GRID.lon,
     }
-    maps = dict.fromkeys(module.EXTREMES[name], (tuple(coords), values))
+    maps = dict.fromkeys(EXTREMES[name], (tuple(coords), values))
+    maps["cover"] = tuple(coords), np.ones(values.shape)
     return xr.Dataset(maps, coords, {"footprint": 2.5})
 
 
@@ -73,7 +76,7 @@ def test_rain_indices_match_xclim(calendar):
 def test_each_temperature_gives_only_its_own_extremes(variable, names):
     field = daily(variable, 2)
     found = yearly_extremes(field).compute().sel(HERE)
-    assert set(found) == set(names)
+    assert set(found) == {*names, "cover"}
     for name, method in names.items():
         np.testing.assert_allclose(found[name], getattr(field.groupby("time.year"), method)())
 
@@ -113,7 +116,7 @@ def test_counts_and_percentiles_match_numpy():
     rain[:5, 0, 0], rain[:, 1, 1] = [-3, -0.0, np.nan, -np.nan, 5000], 0
     counts = count_rain(rain)
     present = rain[:, 0, 0][~np.isnan(rain[:, 0, 0])]
-    expected, _ = np.histogram(present.clip(0, 2048), module.RAIN_EDGES)
+    expected, _ = np.histogram(present.clip(0, 2048), RAIN_EDGES)
     np.testing.assert_array_equal(counts[:, 0, 0], expected)
     for percent, tolerance in ((95, 0.01), (99, 0.02), (99.9, 0.06)):
         exact = np.nanpercentile(rain, percent, 0, method="inverted_cdf")
@@ -177,8 +180,97 @@ def test_a_year_that_one_side_lacks_leaves_both():
 
 
 def test_the_footprint_grows_with_coarse_or_offset_cells():
-    assert [footprint(Grid.regular(step)) for step in (0.5, 2.5, 5)] == pytest.approx([2.5, 2.5, 5])
-    assert footprint(Grid.regular(2.5, first_lon=0)) == pytest.approx(np.sqrt(2.5 * 5))
+    assert [width(Grid.regular(step)) for step in (0.5, 2.5, 5)] == pytest.approx([2.5, 2.5, 5])
+    assert width(Grid.regular(2.5, first_lon=0)) == pytest.approx(np.sqrt(2.5 * 5))
+
+
+@pytest.fixture(scope="module")
+def weather():
+    """Two years of a smooth random field, on 96 x 96 cells of 0.3125° from 15°S and 0°E."""
+    noise = np.random.default_rng(0).standard_normal((730, 96, 96), "f4")
+    smooth = ndimage.gaussian_filter(noise, (0, 4.8, 4.8), mode="wrap")
+    return smooth / smooth.std()
+
+
+def cell_means(name, weather, height, width=None, offset=0):
+    """Rain or temperature from `weather`, as its exact means over the cells of a regional grid."""
+    fine, axes = np.arange(97) * 0.3125, []
+    for step in (height, width or height):
+        edges = np.arange(offset, 30.001, step)[:, None]
+        overlaps = np.minimum(edges[1:], fine[1:]) - np.maximum(edges[:-1], fine[:-1])
+        axes.append((edges[1:, 0] - step / 2, (overlaps.clip(0) / step).astype("f4")))
+    (lat, rows), (lon, columns) = axes
+    values = 5 * weather.clip(0) ** 2 / 86400 if name == "pr" else 280 + 5 * weather
+    field = daily(name, 2, "noleap", lat=lat - 15, lon=lon).copy(data=rows @ values @ columns.T)
+    return field.to_dataset().assign_attrs(frequency="day")
+
+
+def relative_bias(found, index):
+    return found[f"{index}_bias"].value / found[f"{index}_mean-obs"].value
+
+
+@pytest.mark.parametrize(
+    ("model", "reference"),
+    [
+        ((2.5, 2.5, 1.25), (1.25,)),
+        ((2.5, 2.5, 1.25), (2.5,)),
+        ((2,), (1.25,)),
+        ((2.8125,), (2.5,)),
+        ((5,), (1,)),
+        ((1,), (3.75,)),
+        ((2.5, 3.75), (3, 2)),
+    ],
+    ids=str,
+)
+def test_the_same_rain_on_another_grid_has_no_bias(weather, model, reference):
+    sides = (cell_means("pr", weather, *grid) for grid in (model, reference))
+    found = metrics(DIAGNOSTIC(*sides, "pr"))
+    for index in ("rx1day", "rx5day", "wet_days", "sdii", "p95", "p99"):
+        assert relative_bias(found, index) == pytest.approx(0, abs=0.03), index
+
+
+def test_weak_extremes_on_another_grid_read_as_weak(weather):
+    model, reference = cell_means("pr", weather, 2.8125), cell_means("pr", weather, 1.25)
+    found = metrics(DIAGNOSTIC(model.assign(pr=0.8 * model.pr), reference, "pr"))
+    assert relative_bias(found, "rx1day") == pytest.approx(-0.2, abs=0.02)
+    assert relative_bias(found, "p99") == pytest.approx(-0.2, abs=0.02)
+
+
+def test_the_same_heat_on_another_grid_has_no_bias(weather):
+    sides = (cell_means("tasmax", weather, step) for step in (3.75, 1))
+    assert metrics(DIAGNOSTIC(*sides, "tasmax"))["txx_bias"].value == pytest.approx(0, abs=0.1)
+
+
+def test_a_reference_is_reduced_once_for_all_the_grids_that_do_not_matter():
+    lat, lon = (
+        np.degrees(np.arcsin(np.polynomial.legendre.leggauss(64)[0])),
+        np.arange(128) * 2.8125,
+    )
+    gaussian, plain = Grid(lat, lon, lat_bounds(lat), lon_bounds(lon)), YearlyExtremes()
+    fine = Grid.regular(0.5)
+    for other in (Grid.regular(0.5, first_lon=0), Grid.regular(1.25), COMMON_GRID):
+        assert plain.for_grids(fine, other) == plain.for_grids(other, fine) == plain
+    assert plain.for_grids(gaussian, gaussian) == plain.for_grids(gaussian, fine) == plain
+    assert plain.for_grids(fine, gaussian) != plain
+
+
+@pytest.mark.parametrize("step", [0.625, 3.75])
+def test_a_coast_that_only_the_reference_stops_at_is_no_error(weather, step):
+    model, whole = (cell_means("pr", weather, each) for each in (step, 0.625))
+    land = whole.where(whole.lon - whole.lat < 21)
+    scores = DIAGNOSTIC(model, land, "pr")
+    assert metrics(scores)["rx1day_rms"].value < 0.02
+    assert "cover unlike parts" in " ".join(scores.notes)
+    assert "cover unlike parts" not in " ".join(DIAGNOSTIC(land, land, "pr").notes)
+
+
+def test_percentiles_hold_no_year_that_the_other_side_lacks():
+    model = daily("pr", 5)
+    model[:365] *= 3
+    reference = model.copy()
+    reference[:30, 0] = np.nan
+    found = metrics(extremes(*(yearly_extremes(x).compute() for x in (model, reference)), "pr"))
+    assert found["p99_rms"].value == found["rx1day_rms"].value == 0
 
 
 def test_planted_heavy_rain_is_recovered_from_files():

@@ -1,42 +1,32 @@
 """Extremes of daily rain and temperature (Zhang et al. 2011; Kharin et al. 2007)."""
 
-import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
-import dask.array
 import numpy as np
 import xarray as xr
-from scipy.special import gamma
 
 from earthmark.averages import MIN_COVERAGE, ratio
 from earthmark.errors import Unsuitable
-from earthmark.grids import COMMON_GRID, Floats, Grid, regrid
+from earthmark.grids import COMMON_GRID, Floats
 from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
 from earthmark.pipelines.diagnostics.mean_climate import region_weights
+from earthmark.pipelines.footprints import covered_alike
 from earthmark.pipelines.measures import area_mean, compare, coverage_notes
-from earthmark.pipelines.statistics import Statistic
+from earthmark.pipelines.return_values import RETURN_PERIOD, return_value
+from earthmark.pipelines.yearly_extremes import (
+    EXTREMES,
+    MAX_MISSING_IN_MONTH,
+    MAX_MISSING_IN_YEAR,
+    RAIN_EDGES,
+    RAIN_SUMS,
+    YearlyExtremes,
+    percentile,
+)
 
-SPELL = 5  # days, of Rx5day
-WET = 1 - 1e-6  # mm/day; 1 mm is still wet after a round trip through kg m-2 s-1
-MAX_MISSING_IN_YEAR, MAX_MISSING_IN_MONTH = 15, 3  # days
-RETURN_PERIOD = 20  # years, and the shortest record from which rare events are estimated
-# The leading bits of a float32 number its octave and sixteenth of an octave. Binning on them needs
-# no logarithm or search. The first bin also takes all lighter rain, and the last all heavier.
-_DROPPED_BITS = 19
-_FIRST_BIN, _LAST_BIN = np.array([2**-4, 2**11], np.float32).view(np.int32) >> _DROPPED_BITS
-RAIN_EDGES = (np.arange(_FIRST_BIN, _LAST_BIN + 2, dtype=np.int32) << _DROPPED_BITS).view("f4")
-RAIN_EDGES[0] = 0
-
-
-class Extreme(NamedTuple):
-    """The highest (sign 1) or lowest (sign −1) value of each year."""
-
-    words: str
-    units: str
-    sign: int = 1
+DRAWN = ("rx1day", "rx1day_rv20", "wet_days", "txx", "tnn", "tgx", "tgn")
+WIDE = 3  # degrees; a footprint that earns a note
 
 
 class Index(NamedTuple):
@@ -45,177 +35,6 @@ class Index(NamedTuple):
     words: str
     units: str
     maps: Floats
-
-
-EXTREMES = {
-    "pr": {
-        "rx1day": Extreme("wettest day (Rx1day)", "mm/day"),
-        "rx5day": Extreme("wettest five days (Rx5day)", "mm"),
-    },
-    "tasmax": {"txx": Extreme("highest daily maximum (TXx)", "K")},
-    "tasmin": {"tnn": Extreme("lowest daily minimum (TNn)", "K", -1)},
-    "tas": {
-        "tgx": Extreme("highest daily mean", "K"),
-        "tgn": Extreme("lowest daily mean", "K", -1),
-    },
-}
-RAIN_SUMS = ("wet_share", "wet_rain")  # means over all days: of being wet, and of wet days' rain
-DRAWN = ("rx1day", "rx1day_rv20", "wet_days", "txx", "tnn", "tgx", "tgn")
-
-
-@dataclass(frozen=True)
-class YearlyExtremes(Statistic):
-    """It is computed for each span, since a count of rain for each year would not be small."""
-
-    frequencies = ("day",)
-
-    def reduce(self, field: xr.DataArray) -> xr.Dataset:
-        return yearly_extremes(field)
-
-
-def yearly_extremes(field: xr.DataArray) -> xr.Dataset:
-    """Each year's extremes on the 2.5° grid, lazily, from whole years of days in CMOR's units.
-
-    The days are regridded first: the extreme of a cell's mean is milder than the mean of the
-    extremes within it. For rain, `counts` holds each cell's days in the bins of RAIN_EDGES.
-    """
-    variable, clock = str(field.name), field.time.dt
-    maps = dask.array.asarray(regrid(field).transpose("time", ...).data).astype(np.float32)
-    years, starts, lengths = np.unique(clock.year.values, return_index=True, return_counts=True)
-    leads = (SPELL - 1) * np.isin(years - 1, years) * (variable == "pr")
-    stretches = dask.array.concatenate(
-        [
-            maps[a - lead : a + n].rechunk(-1)
-            for a, n, lead in zip(starts, lengths, leads, strict=True)
-        ]
-    )
-    # Left unoptimised, the graph keeps the reads that it shares with other statistics.
-    tasks = [
-        dask.delayed(functools.partial(_reduce_year, variable=variable, months=months))(days)
-        for days, months in zip(
-            stretches.to_delayed(optimize_graph=False).ravel(),
-            np.split(clock.month.values, starts[1:]),
-            strict=True,
-        )
-    ]
-
-    def gather(name: str, *shape: int, dtype: type = np.float32) -> dask.array.Array:
-        shape = *shape, *COMMON_GRID.shape
-        return dask.array.stack([dask.array.from_delayed(t[name], shape, dtype) for t in tasks])
-
-    names = (*EXTREMES[variable], *(RAIN_SUMS if variable == "pr" else ()))
-    found = {name: (("year", "lat", "lon"), gather(name)) for name in names}
-    if variable == "pr":
-        counts = gather("counts", RAIN_EDGES.size - 1, dtype=np.int16)
-        found["counts"] = ("bin", "lat", "lon"), counts.sum(0, dtype=np.int32, split_every=4)
-    coords = {"year": years, "lat": COMMON_GRID.lat, "lon": COMMON_GRID.lon}
-    return xr.Dataset(found, coords, {"footprint": footprint(Grid.of(field))})
-
-
-def _reduce_year(stretch: Floats, variable: str, months: np.ndarray) -> dict[str, np.ndarray]:
-    """`stretch` ends with the year, whose days are in `months`, and may begin a little before."""
-    days = stretch[-len(months) :]
-    whole = is_whole_year(days, months)
-    if variable != "pr":
-        return {
-            name: np.where(whole, (np.fmax if extreme.sign > 0 else np.fmin).reduce(days), np.nan)
-            for name, extreme in EXTREMES[variable].items()
-        }
-    stretch = stretch * np.float32(86400)
-    rain = stretch[-len(months) :]
-    counts, wet = count_rain(rain), rain >= WET
-    present = counts.sum(0)
-    maps = {
-        "rx1day": np.fmax.reduce(rain),
-        "rx5day": wettest_spell(stretch),
-        "wet_share": ratio(wet.sum(0, np.int16), present),
-        "wet_rain": ratio(np.fmax(rain * wet, 0).sum(0), present),
-    }
-    masked = {name: np.where(whole, x, np.nan).astype(np.float32) for name, x in maps.items()}
-    return masked | {"counts": counts * whole}
-
-
-def is_whole_year(days: Floats, months: np.ndarray) -> np.ndarray:
-    """Whether each cell lacks few enough days, of the year and of every month, to have extremes."""
-    by_month = np.split(np.isnan(days), np.flatnonzero(np.diff(months)) + 1)
-    missing = np.stack([month.sum(0, np.uint8) for month in by_month])
-    return (missing.sum(0) <= MAX_MISSING_IN_YEAR) & (missing.max(0) <= MAX_MISSING_IN_MONTH)
-
-
-def wettest_spell(rain: Floats) -> Floats:
-    """The highest total of SPELL days in a row along the first axis, of those that have no gap."""
-    totals = rain[SPELL - 1 :].copy()
-    for back in range(1, SPELL):
-        totals += rain[SPELL - 1 - back : -back]
-    return np.fmax.reduce(totals)
-
-
-def count_rain(rain: Floats) -> np.ndarray:
-    """The days in each bin of RAIN_EDGES, as (bin, lat, lon), of float32 (day, lat, lon) in mm."""
-    size, (_, rows, columns) = RAIN_EDGES.size - 1, rain.shape
-    counts = np.empty((size, rows, columns), np.int16)
-    for row in range(rows):  # the counts of one row stay in the processor's cache
-        bins = (rain[:, row].view(np.int32) >> _DROPPED_BITS).clip(_FIRST_BIN, _LAST_BIN)
-        bins[np.isnan(rain[:, row])] = _LAST_BIN + 1
-        places = (bins - _FIRST_BIN) * columns + np.arange(columns)
-        tally = np.bincount(places.ravel(), minlength=(size + 1) * columns)
-        counts[:, row] = tally.reshape(-1, columns)[:size]
-    return counts
-
-
-def footprint(grid: Grid) -> float:
-    """The width in degrees over which a value on the 2.5° grid is a mean of this grid's field.
-
-    Along each axis it is 1 / Σ(w² / Δ), for cells of width Δ with weights w: the plain mean over
-    that width damps noise as much. It is 2.5° for a grid that nests in the common one, but 5° for
-    a 2.5° grid that is offset by half a cell.
-    """
-
-    def width(source: Floats, target: Floats) -> float:
-        overlaps = np.minimum(target[:, 1:], source[:, 1]) - np.maximum(target[:, :1], source[:, 0])
-        overlaps = overlaps.clip(0)[overlaps.max(1) > 0]
-        weights = overlaps / overlaps.sum(1, keepdims=True)
-        return float(np.median(1 / (weights**2 / np.diff(source).T).sum(1)))
-
-    around = np.concatenate([grid.lon_bounds + turn for turn in (-360, 0, 360)])
-    area = width(grid.lat_bounds, COMMON_GRID.lat_bounds) * width(around, COMMON_GRID.lon_bounds)
-    return area**0.5
-
-
-def percentile(counts: np.ndarray, percent: float) -> Floats:
-    """The rain that `percent` of all days stay under, taking it to be even within each bin."""
-    below = counts.cumsum(0)
-    rank = percent / 100 * below[-1]
-    bins = (below < rank).sum(0)
-    up_to_end, inside = (np.take_along_axis(x, bins[None], 0)[0] for x in (below, counts))
-    amount = RAIN_EDGES[bins + 1] - np.diff(RAIN_EDGES)[bins] * ratio(up_to_end - rank, inside)
-    return amount * (bins > 0)  # the first bin is of dry days
-
-
-def l_moments(samples: Floats) -> tuple[Floats, Floats, Floats]:
-    """The unbiased λ₁, λ₂ and λ₃ along the first axis, of the values present. They need three."""
-    ordered = np.sort(samples, 0).astype(float)  # which puts the missing ones last
-    n = np.isfinite(ordered).sum(0)
-    rank = np.arange(len(ordered))
-    excess = np.nan_to_num(ordered - ordered[0])
-    b0 = ratio(excess.sum(0), n)
-    b1 = ratio(np.tensordot(rank, excess, 1), n * (n - 1))
-    b2 = ratio(np.tensordot(rank * (rank - 1), excess, 1), n * (n - 1) * (n - 2))
-    return ordered[0] + b0, 2 * b1 - b0, 6 * b2 - 6 * b1 + b0
-
-
-def return_value(maxima: Floats, period: float = RETURN_PERIOD) -> Floats:
-    """What the yearly maximum exceeds once in `period` years, by a GEV fit along the first axis.
-
-    z = λ₁ + λ₂ (1 − yᵏ / Γ(1 + k)) / (1 − 2⁻ᵏ), with y = −ln(1 − 1/period). The shape k solves
-    λ₃/λ₂ = 2 (1 − 3⁻ᵏ) / (1 − 2⁻ᵏ) − 3 (Hosking et al. 1985). It is read from a table, since the
-    usual polynomial holds only for |k| < ½, and desert rain lies beyond that.
-    """
-    k = np.arange(10, -1, -0.002) - 0.001  # which steps over the 0/0 at k = 0
-    skewness = 2 * (1 - 3**-k) / (1 - 2**-k) - 3
-    growth = (1 - (-np.log1p(-1 / period)) ** k / gamma(1 + k)) / (1 - 2**-k)
-    mean, scale, third = l_moments(maxima)
-    return mean + scale * np.interp(third / np.where(scale > 0, scale, 1), skewness, growth)
 
 
 def _indices(side: xr.Dataset, kept: jackknife.Kept, variable: str, rare: bool) -> dict[str, Index]:
@@ -247,45 +66,67 @@ def _shared_record(
 ) -> tuple[list[xr.Dataset], list[str]]:
     """Both sides in the cells where both have enough whole years, and notes on what that left out.
 
-    Over the same years, one that a side lacks is taken from both, so that a trend is no bias.
+    Over the same years, one that a side lacks is taken from both, so that a trend is no bias. So is
+    one in which the sides cover unlike parts of the cell. The counts of rain are summed over the
+    years, and so are kept only where that takes no year from either side.
     """
-    whole = [side[name].notnull() for side in (model, reference)]
-    overlap = whole[0].any("year") & whole[1].any("year")
+    sides = model, reference
+    whole = [side[name].notnull().values for side in sides]
+    overlap = whole[0].any(0) & whole[1].any(0)
     if np.array_equal(model.year, reference.year):
-        whole = [whole[0] & whole[1]] * 2
-    share = np.minimum(whole[0].mean("year").values, whole[1].mean("year").values)
-    shared = overlap & (share >= MIN_COVERAGE)
+        alike = covered_alike(model.cover.values, reference.cover.values)
+        kept = [whole[0] & whole[1] & alike] * 2
+    else:
+        alike = covered_alike(*(side.cover.values.max(0) for side in sides))
+        kept = [years & alike for years in whole]
+    share = np.minimum(kept[0].mean(0), kept[1].mean(0))
+    shared = share >= MIN_COVERAGE
     if not shared.any():
         raise Unsuitable(
-            f"no cell of the 2.5° grid has {MIN_COVERAGE:.0%} of its years whole on both sides. A "
-            f"year may lack {MAX_MISSING_IN_YEAR} days, and a month {MAX_MISSING_IN_MONTH}."
+            f"no cell of the 2.5° grid has {MIN_COVERAGE:.0%} of its years whole on both sides, "
+            f"over the same part of the cell. A year may lack {MAX_MISSING_IN_YEAR} days, and a "
+            f"month {MAX_MISSING_IN_MONTH}."
         )
-    notes = coverage_notes(np.where(shared, 0, np.nan))
-    if gappy := COMMON_GRID.areas[overlap.values & (share < 1)].sum():
-        notes.append(f"years that lack too many days are left out, over {gappy:.1%} of the globe")
-    sides = [
+    counted = shared & (kept[0] == whole[0]).all(0) & (kept[1] == whole[1]).all(0)
+    unlike = overlap & ~alike.reshape(-1, *overlap.shape).any(0)
+    left_out = {
+        "cells of which the two sides cover unlike parts": unlike,
+        "years that lack too many days": overlap & ~unlike & (share < 1),
+    }
+    if "counts" in model:
+        left_out["percentiles of cells where only one side lacks a year"] = shared & ~counted
+    notes = coverage_notes(np.where(shared, 0, np.nan)) + [
+        f"{what} are left out, over {COMMON_GRID.areas[cells].sum():.1%} of the globe"
+        for what, cells in left_out.items()
+        if cells.any()
+    ]
+    cut = [
         side.assign(
             {
-                n: x.where(years & shared) if "year" in x.dims else x * shared
+                n: x.where(years & shared) if "year" in x.dims else x * counted
                 for n, x in side.items()
             }
         )
-        for side, years in zip((model, reference), whole, strict=True)
+        for side, years in zip(sides, kept, strict=True)
     ]
-    return sides, notes
+    return cut, notes
 
 
 def extremes(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Scores:
     """Score one result of `yearly_extremes` against another."""
     sides, notes = _shared_record(model, reference, next(iter(EXTREMES[variable])))
-    notes += _resolution_notes(model.footprint, reference.footprint)
+    if (width := max(model.footprint, reference.footprint)) >= WIDE:
+        notes.append(
+            f"to match the two grids, the days of both sides are means over about {width:.1f}°, "
+            "which have milder extremes and more wet days than means over 2.5°"
+        )
     if not (rare := min(model.year.size, reference.year.size) >= RETURN_PERIOD):
         notes.append(f"return values are left out, since they need {RETURN_PERIOD} years")
     kept = jackknife.leave_out(model.year.values, reference.year.values)
     m, o = (_indices(side, keep, variable, rare) for side, keep in zip(sides, kept, strict=True))
     fields = xr.Dataset(coords={"lat": model.lat.variable, "lon": model.lon.variable})
     for name in (name for name in DRAWN if name in m):
-        caption = "Of daily means over 2.5° cells, which are milder than those at a station."
+        caption = "Of daily means over 2.5° or more, which are milder than those at a station."
         attrs = {"long_name": o[name].words, "units": o[name].units, "caption": caption}
         for side, index in (("model", m[name]), ("reference", o[name])):
             fields[f"{side}_{name}"] = ("lat", "lon"), index.maps[0].astype(np.float32), attrs
@@ -313,15 +154,6 @@ def exceedance(counts: np.ndarray) -> xr.DataArray:
     return xr.DataArray(
         values, {"rain": ("rain", RAIN_EDGES[:-1][edges], axis)}, "rain", None, attrs
     )
-
-
-def _resolution_notes(model: float, reference: float) -> list[str]:
-    if max(model, reference) < 1.2 * min(model, reference, 2.5):
-        return []
-    return [
-        f"on the 2.5° grid the model's days are means over about {model:.1f}° and the reference's "
-        f"over {reference:.1f}°, and a wider mean has milder extremes and more wet days"
-    ]
 
 
 def _metrics(m: dict[str, Index], o: dict[str, Index], variable: str) -> Iterator[Metric]:
@@ -365,10 +197,11 @@ DIAGNOSTIC = Diagnostic(
         where={"region": ["global"]},
     ),
     method=(
-        "Daily fields are regridded conservatively to 2.5°, and each cell's extremes are then "
-        "taken for each calendar year that lacks at most 15 days, and at most 3 of any month. "
-        "With 20 years, return values come from a generalised extreme value distribution fitted "
-        "by L-moments, with no trend. A wet day has at least 1 mm, and percentiles are of all days."
+        "Daily fields are regridded conservatively to 2.5°, by way of the coarser side's cells, so "
+        "that both sides are means over the same area. Each cell's extremes are then taken for "
+        "each calendar year that lacks at most 15 days, and at most 3 of any month. With 20 years, "
+        "return values come from a generalised extreme value distribution fitted by L-moments, "
+        "with no trend. A wet day has at least 1 mm, and percentiles are of all days."
     ),
     citations=(
         "Zhang, X., et al. (2011). Indices for monitoring changes in extremes based on daily "
@@ -384,4 +217,5 @@ DIAGNOSTIC = Diagnostic(
         "events. Climatic Change, 137, 201-216. doi:10.1007/s10584-016-1669-2",
     ),
     min_years=5,
+    version=2,
 )
