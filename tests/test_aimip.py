@@ -93,6 +93,28 @@ def test_daily_variability_leaves_out_the_months_own_means():
     assert numbers["daily_std_ratio"] == pytest.approx(0.8, abs=1e-4)
 
 
+def test_daily_variability_is_taken_before_regridding():
+    """A checkerboard of 4 K averages out on the 2.5° grid. The model has only the uniform 3 K."""
+    cells = np.arange(0.625, 10, 1.25)
+    days, day = climate("tas", [1979], "360_day", "day", lat=cells, lon=cells), np.arange(360)
+    board = (-1) ** np.add.outer(day // 2, np.add.outer(np.arange(8), np.arange(8)))
+    model = changed(days, "tas", 280 + 3 * (-1) ** day[:, None, None])
+    numbers, _ = called(aimip_variability, model, changed(days, "tas", model.tas + 4 * board))
+    assert (numbers["daily_std"], numbers["daily_std-obs"]) == pytest.approx((3, 5), rel=2e-3)
+
+
+def test_a_cell_may_lack_a_few_days_but_not_a_season_and_a_mask_is_no_error():
+    cells = np.arange(0.625, 10, 1.25)
+    days, day = climate("tas", [1979], "360_day", "day", lat=cells, lon=cells), np.arange(360)
+    truth = changed(days, "tas", 280 + cells * (-1) ** day[:, None, None])
+    model = truth.copy(deep=True)
+    model.tas.values[40:44, :2] = model.tas.values[:60, 2:4] = model.tas.values[..., 7] = np.nan
+    numbers, fields = called(aimip_variability, model, truth)
+    assert numbers["daily_std_rms_error"] < 1e-4
+    scored = fields.model_daily_std.sel(lat=slice(0, 10), lon=slice(0, 10)).notnull()
+    np.testing.assert_array_equal(scored, np.outer([1, 0, 1, 1], [1, 1, 1, 0]))
+
+
 def test_a_warmed_member_meets_its_own_twin_and_never_the_observations():
     for number in (1, 2):
         rain = climate("pr", seed=number).assign_attrs(variant_label=f"r{number}i1p1f1")

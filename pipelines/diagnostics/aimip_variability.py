@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+import dask.array
 import numpy as np
 import xarray as xr
 
-from earthmark.averages import group_sums, ratio
-from earthmark.grids import COMMON_GRID, Floats, regrid
+from earthmark.averages import MIN_COVERAGE, ratio
+from earthmark.grids import COMMON_GRID, Floats, Grid, regrid
 from earthmark.pipelines import aimip
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
+from earthmark.pipelines.footprints import PLAIN, covered_alike, steps_present
 from earthmark.pipelines.measures import area_mean
 from earthmark.pipelines.statistics import Statistic, in_reported_units
 from earthmark.study import DiagnosticSettings, Period
@@ -20,35 +22,59 @@ class Settings(DiagnosticSettings, frozen=True):
 
 @dataclass(frozen=True)
 class DailySpread(Statistic):
+    """`daily_spread` on the dataset's own grid, which is then regridded to 2.5°, as in AIMIP.
+
+    Regridding the days first would average away the small scales that a blurred model lacks.
+    """
+
+    version = 2
     frequencies = ("day",)
 
     def reduce(self, field: xr.DataArray) -> xr.Dataset:
-        stamps = field.time.dt
-        months = np.unique(12 * stamps.year.values + stamps.month.values, return_inverse=True)[1]
-        days = regrid(field).transpose("time", "lat", "lon").data
-        spread = xr.DataArray(daily_spread(days, months), COMMON_GRID.coords, ("lat", "lon"))
-        return xr.Dataset({"spread": in_reported_units(spread, field.name)})
+        stamps, grid = field.time.dt, Grid.of(field)
+        months = 12 * stamps.year.values + stamps.month.values
+        days = field.transpose("time", "lat", "lon").data
+        spread = xr.DataArray(daily_spread(days, months), grid.coords, ("lat", "lon"))
+        cover = PLAIN.cover(spread.notnull().data, grid)
+        return xr.Dataset(
+            {
+                "spread": in_reported_units(regrid(spread), field.name),
+                "cover": (("lat", "lon"), cover),
+            },
+            COMMON_GRID.coords,
+        )
 
 
 def daily_spread(days: Floats, months: np.ndarray) -> Floats:
-    """√(Σ (x − x̄ₘ)² / N) over N days, where x̄ₘ is the mean of the day's own month.
+    """√(Σ (x − x̄ₘ)² / N) over the N days that a cell has, where x̄ₘ is the mean of the day's month.
 
-    A day with no values drops out, and a cell that lacks any other day is missing. In double
-    precision, Σx² − (Σx)²/n is good to 0.01 Pa for a pressure.
+    It is lazy, and holds a month at a time. `months` labels the days, in ascending order. A cell
+    is missing if it has under MIN_COVERAGE of the days of any month, since the spread changes with
+    the season. A day with no values at all does not count against it.
     """
-    days = days.astype(float)
-    sums, squares = (
-        group_sums(x, months, np.ones(months.size), months.max() + 1) for x in (days, days * days)
-    )
-    departures = (squares[:, 0] - ratio(sums[:, 0] ** 2, sums[:, 1])).sum(0)
-    count = sums[:, 1].sum(0)
-    return np.sqrt(ratio(np.maximum(departures, 0), count * (count == count.max())))
+    lengths = tuple(np.unique(months, return_counts=True)[1].tolist())
+    monthly = dask.array.asarray(days).rechunk((lengths, -1, -1))
+    sums = monthly.map_blocks(
+        _month_sums, new_axis=1, chunks=(1, 2, *days.shape[1:]), meta=np.empty((0,) * 4)
+    ).sum(0, split_every=4)
+    return np.sqrt(ratio(sums[0], sums[1]))
+
+
+def _month_sums(days: Floats) -> Floats:
+    """Σ (x − x̄)² and the number of days, as (1, 2, lat, lon), from one month."""
+    count = steps_present(days)
+    total = np.sum if count.min() == len(days) else np.nansum
+    departures = days - ratio(total(days, 0), count).astype(days.dtype)
+    squares = total(np.square(departures, out=departures), 0).astype(float)
+    enough = count >= MIN_COVERAGE * np.isfinite(np.fmax.reduce(days, (1, 2))).sum()
+    return np.stack([np.where(enough, squares, np.nan), count])[None]
 
 
 def variability(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Scores:
     """Each side holds a `DailySpread`."""
     m, o, units = model.spread.values, reference.spread.values, reference.spread.units
-    weights, notes = aimip.scored_cells(m - o, reference, variable)
+    alike = covered_alike(model.cover.values, reference.cover.values)
+    weights, notes = aimip.scored_cells(np.where(alike, m - o, np.nan), reference, variable)
     ours, theirs = (area_mean(spread, weights) for spread in (m, o))
     metrics = [
         Metric("global", "ann", "daily_std", float(ours), units),
@@ -71,6 +97,7 @@ DIAGNOSTIC = Diagnostic(
     title="AIMIP E4: daily variability",
     unasked="never",
     unbroken=True,
+    version=2,
     settings=Settings,
     periods=lambda settings: {"": settings.period},
     needs=lambda variable, _: [Need(DailySpread()), *aimip.ground(variable)],
@@ -78,9 +105,9 @@ DIAGNOSTIC = Diagnostic(
     headline={"statistic": ["daily_std", "daily_std_ratio"]},
     grade=Grade("daily_std_ratio", "the daily standard deviation, over the reference's", ideal=1),
     method=(
-        "Daily means are regridded to 2.5° and lose the mean of their own month. The standard "
-        "deviation of what is left is mapped, and averaged over 87.5°S-87.5°N. AIMIP's grid is 1°, "
-        "on which the values are larger, above all for rain."
+        "On each side's own grid, daily means lose the mean of their own month. The standard "
+        "deviation of what is left is regridded to 2.5°, and averaged over 87.5°S-87.5°N. Larger "
+        "cells vary less, above all in rain, so AIMIP sets models of about 1° against ERA5 at 1°."
     ),
     citations=(aimip.HENN,),
 )
