@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from builders import changed, climate, notes, row, write
+from builders import changed, climate, notes, row, score, write
 
 import earthmark
 from earthmark.grids import Grid
+from earthmark.pipelines.diagnostics.enso import detrended_anomalies
 
 GRID = Grid.regular(5)
 ON_GRID = {"lat": GRID.lat, "lon": GRID.lon, "years": range(2001, 2009)}
@@ -42,3 +43,33 @@ def test_the_index_and_the_response_of_rain_with_a_reference_that_has_no_sst():
     response = results.fields["enso/pr/model/gauges"].model.sel(lat=1.25, lon=201.25)
     assert response.item() == pytest.approx(3, rel=1e-4)
     assert "ts is taken from truth" in notes(results)
+
+
+def test_the_index_is_the_residual_of_a_fit_of_the_months_and_a_line():
+    series = np.random.default_rng(0).normal(size=96).cumsum()
+    design = np.column_stack([np.tile(np.eye(12), (8, 1)), np.arange(96)])
+    residual = series - design @ np.linalg.lstsq(design, series)[0]
+    np.testing.assert_allclose(detrended_anomalies(series), residual, atol=1e-10)
+
+
+def test_a_drift_is_neither_el_nino_nor_a_teleconnection():
+    sst, rain = world(1, 1)
+    zones = np.cos(np.radians(GRID.lat))[:, None]
+    sst, rain = changed(sst, "ts", sst.ts + 9 * zones), changed(rain, "pr", rain.pr * (1 + zones))
+    drift = np.linspace(0, 3, 96)[:, None, None] * (1 + (GRID.lat > 20)[:, None])
+    model = changed(sst, "ts", sst.ts + drift).assign(
+        pr=changed(rain, "pr", rain.pr + drift / 86400).pr
+    )
+    found = score(model, sst.assign(pr=rain.pr), only="enso").metrics.groupby("statistic").value
+    assert found.max()["regression_rms"] < 1e-3
+    assert found.min()["index_cor"] == pytest.approx(1)
+    assert found.min()["index_std_ratio"] == pytest.approx(1, rel=1e-4)
+
+
+def test_a_run_that_only_drifts_has_no_amplitude():
+    sst, _ = world(1, 1)
+    model = changed(sst, "ts", 295 + 3 * SEASONS + np.linspace(0, 3, 96)[:, None, None])
+    results = score(model, sst, only="enso")
+    assert row(results, "index_std_ratio", "Nino34", "monthly").value < 1e-3
+    assert "regression_cor" not in set(results.metrics.statistic)
+    assert results.figure("enso").axes

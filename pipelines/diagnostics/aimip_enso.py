@@ -50,7 +50,10 @@ def quarterly_index(months: Floats) -> Floats:
 
 
 def enso_response(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Scores:
-    """cov(index, field) / var(index) of both sides' `MonthlyMaps`, on the reference's index."""
+    """cov(index, field) / var(index) of both sides' `MonthlyMaps`, on the reference's index.
+
+    As in AIMIP, the fields are not detrended. A trend that both sides share is no error.
+    """
     aimip.check_same_years(model, reference)
     index = quarterly_index(reference.relative_sst.values.astype(float))
     if not index.std() > 1e-3:

@@ -21,9 +21,9 @@ def plates(results: Results) -> Iterator[Plate]:
         caption = "How the field changes with each kelvin of the dataset's own Niño 3.4 index."
         yield from compared(list(map(Field.of, models)), title, caption, signed=True)
     caption = (
-        "The monthly anomaly of sea surface temperature in 5°S-5°N, 170-120°W, with a "
-        "line for each "
-        "member. Only with prescribed temperatures should the events fall in the observed years."
+        "The monthly anomaly of sea surface temperature in 5°S-5°N, 170-120°W, less its linear "
+        "trend, with a line for each member. Only with prescribed temperatures should the events "
+        "fall in the observed years."
     )
     for (variable, reference), models in groups.items():
         for some, looks in fields_in_groups(results, models) if variable == "ts" else ():
