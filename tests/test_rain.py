@@ -8,9 +8,11 @@ from scipy import signal
 
 import earthmark
 from earthmark.grids import Grid
+from earthmark.pipelines.diagnostics import mjo, monsoon_domain, monsoon_onset, precip_variability
 from earthmark.pipelines.diagnostics.monsoon_onset import pentad_means
-from earthmark.pipelines.diagnostics.precip_variability import GRID, welch
-from earthmark.regions import is_land
+from earthmark.pipelines.diagnostics.precip_variability import GRID
+from earthmark.pipelines.time_spectra import power_at, welch
+from earthmark.regions import Box, is_land
 
 COARSE = Grid.regular(5)
 
@@ -113,6 +115,7 @@ def test_welch_over_several_segments_is_scipys(length):
     series = np.random.default_rng(0).exponential(size=(1000, 3))
     _, expected = signal.welch(series, nperseg=length, scaling="spectrum", axis=0)
     np.testing.assert_allclose(welch(series, length), expected)
+    np.testing.assert_allclose(power_at(series, length, 7), expected[7])
 
 
 def test_an_annual_cycle_over_land_in_a_record_of_three_segments():
@@ -190,3 +193,108 @@ def test_a_sliver_does_not_stand_for_a_region():
     assert set(results.metrics.region) == {"AUS", "GoG", "SAmo"}
     with pytest.raises(earthmark.EarthmarkError, match="all around 10°S-10°N"):
         score(whole.sel(lat=slice(0, 90)), whole, only="mjo")
+    with pytest.raises(earthmark.EarthmarkError, match="in every monsoon region"):
+        score(whole.sel(lat=slice(50, 90)), whole, only="monsoon_onset")
+
+
+def called(module, model, reference):
+    """The model's numbers and the reference's own, by region, season and statistic."""
+    sides = (earthmark.open(write(x, f"{n}.nc")) for n, x in enumerate((model, reference)))
+    metrics = module.DIAGNOSTIC(*sides, "pr").metrics
+    return [{m[:3]: m.value for m in metrics if m.of_reference == own} for own in (False, True)]
+
+
+def showers(years, grid, seed=0, **options):
+    dataset = rain(lambda *_: 0, range(2001, 2001 + years), grid, **options)
+    values = np.random.default_rng(seed).exponential(4 / 86400, dataset.pr.shape)
+    return changed(dataset, "pr", values)
+
+
+def blank(dataset, south, north, west=0, east=360):
+    inside = Box(south, north, west, east).mask(Grid.of(dataset))
+    return changed(dataset, "pr", np.where(inside, np.nan, dataset.pr))
+
+
+def test_mjo_power_does_not_depend_on_the_length_of_the_record():
+    """Waves that change sign each year have no mean over the years, and so keep all their power.
+
+    Two years of weather would keep half of it, and four three quarters, which EOR makes good.
+    """
+
+    def alternating(years):
+        def waves(days, _):
+            return 5 + (-1) ** (days // 365) * (wave(1, 0)(days % 365, _) - 5)
+
+        return rain(waves, range(2001, 2001 + years), calendar="noleap")
+
+    ours, theirs = called(mjo, alternating(2), alternating(4))
+    assert ours["tropics", "mjjaso", "east_power"] == pytest.approx(
+        theirs["tropics", "mjjaso", "east_power"], rel=1e-4
+    )
+    assert ours["tropics", "mjjaso", mjo.EOR] == pytest.approx((3 / 4) / (1 / 2), rel=1e-4)
+
+
+def test_unforced_power_does_not_depend_on_the_length_of_the_record():
+    belt = GRID.take_rows(abs(GRID.lat - 40) < 10)
+    ours, _ = called(precip_variability, showers(3, belt), showers(6, belt, seed=1))
+    for band in ("interannual", "seasonal-annual", "sub-seasonal", "synoptic"):
+        found = ours["Total_30N50N", "ann", f"unforced_{band}_ratio"]
+        assert found == pytest.approx(1, abs=0.04), band
+
+
+def test_a_year_of_360_days_has_the_same_annual_and_semi_annual_power():
+    def seasons(calendar, year):
+        def cycle(days, _):
+            return 5 + 2 * np.cos(2 * np.pi * days / year) + np.cos(4 * np.pi * days / year)
+
+        belt = Grid.regular(10).take_rows(abs(Grid.regular(10).lat - 40) < 10)
+        return rain(cycle, range(2001, 2007), belt, calendar=calendar)
+
+    ours, _ = called(precip_variability, seasons("360_day", 360), seasons("noleap", 365))
+    for band, power in (("annual", 2), ("semi-annual", 0.5)):
+        # In six years each harmonic still leaks 0.2 % into the other.
+        assert ours["Total_30N50N", "ann", f"forced_{band}_ratio"] == pytest.approx(1, abs=3e-3)
+        assert ours["Total_30N50N", "ann", f"forced_{band}_power"] == pytest.approx(power, rel=1e-3)
+
+
+def test_a_blank_where_it_rains_most_does_not_move_the_ratios_of_power():
+    whole = showers(3, COARSE.take_rows(abs(COARSE.lat - 40) < 10))
+    whole.pr[..., :4] *= 5
+    ours, _ = called(precip_variability, whole, blank(whole, 30, 50, 0, 20))
+    for band in ("forced_annual", "unforced_synoptic"):
+        assert ours["Total_30N50N", "ann", f"{band}_ratio"] == pytest.approx(1, rel=1e-5)
+
+
+def test_a_blank_row_does_not_move_the_power_of_the_mjo():
+    whole = showers(2, mjo.BELT)
+    holed = blank(whole, 0, 2.5, 60, 300)
+    ours, theirs = called(mjo, whole, holed)
+    assert ours.pop(("tropics", "mjjaso", mjo.EOR)) == pytest.approx(1)
+    assert {place: ours[place] for place in theirs} == pytest.approx(theirs)
+    ours, theirs = called(mjo, holed, whole)
+    assert ours == pytest.approx({("tropics", season, mjo.EOR): 1 for season in mjo.FIRST_MONTHS})
+    assert not theirs
+
+
+def test_a_blank_does_not_move_a_monsoon():
+    """The east of India has its rain in March, and the rest in September."""
+    whole = rain(
+        lambda _, dates: (
+            0.5
+            + np.where(COARSE.lon > 80, 100.0, 10)
+            * (dates.month.values[:, None, None] == np.where(COARSE.lon > 80, 3, 9))
+        ),
+        range(2001, 2003),
+    )
+    holed = blank(whole, 20, 25, 80, 85)
+    ours, theirs = called(monsoon_onset, whole, holed)
+    assert ours == pytest.approx(theirs)
+    assert np.isfinite(ours["AIR", "ann", "slope"])
+    ours, _ = called(monsoon_onset, holed, whole)
+    assert {region for region, *_ in ours} == set(monsoon_onset.MONSOONS) - {"AIR"}
+
+
+def test_a_blank_does_not_move_a_monsoon_domain():
+    whole = showers(1, COARSE, frequency="mon")
+    ours, _ = called(monsoon_domain, whole, blank(whole, 0, 30, 60, 120))
+    assert (ours["ASM", "ann", "threat_score"], ours["ASM", "ann", "rmsn"]) == (1, 0)

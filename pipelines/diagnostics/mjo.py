@@ -1,6 +1,5 @@
 """The Madden-Julian oscillation: eastward against westward power of rain (Ahn et al. 2017)."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,9 +9,10 @@ from scipy import fft
 
 from earthmark.averages import MIN_COVERAGE, ratio
 from earthmark.errors import Unsuitable
-from earthmark.grids import COMMON_GRID, Floats, regrid, transform_maps
+from earthmark.grids import COMMON_GRID, Floats, regrid
 from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
+from earthmark.pipelines.masks import lasting_gaps, without
 from earthmark.pipelines.series import fill_gaps
 from earthmark.pipelines.statistics import Statistic, in_reported_units
 from earthmark.regions import Box
@@ -22,29 +22,40 @@ SEGMENT = 180  # days
 WAVENUMBERS, CYCLES = np.arange(11), np.arange(-10, 11)  # of the spectrum; cycles per segment
 BAND_WAVENUMBERS, BAND_CYCLES = np.arange(1, 4), np.arange(3, 7)  # periods of 60 to 30 days
 POWER = "mm2 day-2"
+EOR = "east_power_normalized_by_observation"
+BELT = COMMON_GRID.take_rows(Box(-10, 10).rows(COMMON_GRID))
 
 
 @dataclass(frozen=True)
 class TropicalRain(Statistic):
-    """Daily rain at each longitude of the 2.5° grid, averaged from 10°S to 10°N."""
+    """Daily rain from 10°S to 10°N on the 2.5° grid.
 
+    It keeps its rows, so that both sides can be averaged over the same ones.
+    """
+
+    version = 2
     frequencies = ("day",)
     keeps_time = True
 
     def reduce(self, field: xr.DataArray) -> xr.Dataset:
-        return xr.Dataset({"rain": tropical_rain(field)})
+        return xr.Dataset({"rain": belt_rain(field)})
+
+
+def belt_rain(pr: xr.DataArray) -> xr.DataArray:
+    """Rain in the cells of BELT, in mm/day."""
+    return in_reported_units(regrid(pr, BELT), "pr")
 
 
 def tropical_rain(pr: xr.DataArray) -> xr.DataArray:
-    belt = COMMON_GRID.take_rows(Box(-10, 10).rows(COMMON_GRID))
-    row_mean = functools.partial(_row_mean, weights=belt.areas[:, :1])
-    means = transform_maps(regrid(pr, belt), row_mean, xr.Coordinates({"lon": belt.lon}))
-    return in_reported_units(means, "pr")
+    """Rain at each longitude of the 2.5° grid, averaged from 10°S to 10°N, in mm/day."""
+    return _row_mean(belt_rain(pr))
 
 
-def _row_mean(rows: Floats, weights: Floats) -> Floats:
-    valid = (~np.isnan(rows) * weights).sum(-2)
-    return ratio(np.nansum(rows * weights, -2), valid * (valid >= MIN_COVERAGE * weights.sum()))
+def _row_mean(rain: xr.DataArray) -> xr.DataArray:
+    weights = xr.Variable("lat", BELT.areas[:, 0] / BELT.areas[:, 0].sum())
+    valid = xr.dot(rain.notnull(), weights, dim="lat")
+    means = xr.dot(rain.fillna(0), weights, dim="lat") / valid.where(valid >= MIN_COVERAGE)
+    return means.assign_attrs(rain.attrs)
 
 
 def segment_spectra(rain: xr.DataArray, season: str) -> Floats:
@@ -79,7 +90,9 @@ def band_powers(spectra: Floats) -> Floats:
 
 
 def mjo(model: xr.DataArray, reference: xr.DataArray) -> Scores:
-    """Score one series of `tropical_rain` against another."""
+    """Score one result of `belt_rain` against another, over the cells that both have."""
+    ours, theirs = lasting_gaps(model), lasting_gaps(reference)
+    model, reference = (_row_mean(without(rain, ours | theirs)) for rain in (model, reference))
     metrics: list[Metric] = []
     spectra, notes = {}, []
     for season in FIRST_MONTHS:
@@ -89,12 +102,12 @@ def mjo(model: xr.DataArray, reference: xr.DataArray) -> Scores:
             spectra[season] = [side.mean(0) for side in sides]
         else:
             notes.append(f"{season} is skipped, since one year holds no whole winter")
-    if (years := [len(np.unique(rain.time.dt.year)) for rain in (model, reference)])[0] != years[1]:
+    if (ours & ~theirs).any():
+        # The reference has one set of powers for all models, which must be of all its cells.
+        metrics = [metric for metric in metrics if metric.statistic == EOR]
         notes.append(
-            (
-                "removing the mean of N years leaves (N − 1)/N of the power, so with {} and "
-                "{} years the ratio to the observed power is biased"
-            ).format(*years)
+            "the model lacks cells in 10°S-10°N that the reference has, so only its power over "
+            "the reference's is given, in the cells that both have"
         )
     if gaps := sum(int(rain.isnull().any("lon").sum()) for rain in (model, reference)):
         notes.append(f"gaps on {gaps} days are filled linearly")
@@ -114,7 +127,7 @@ def _metrics(season: str, model: Floats, reference: Floats) -> Iterator[Metric]:
     easts = []
     for of_reference, powers, keep in zip((False, True), (model, reference), kept, strict=True):
         east, west = np.vstack([powers.mean(0), jackknife.means(powers, keep)]).T
-        easts.append(east)
+        easts.append(east / _share_left(len(powers)))
         named = {"east_power": east, "west_power": west, "east_west_power_ratio": ratio(east, west)}
         for name, (value, *replicates) in named.items():
             units = "1" if name.endswith("ratio") else POWER
@@ -122,7 +135,15 @@ def _metrics(season: str, model: Floats, reference: Floats) -> Iterator[Metric]:
                 "tropics", season, name, value, units, replicates, of_reference=of_reference
             )
     value, *replicates = ratio(*easts)
-    yield Metric("tropics", season, "east_power_normalized_by_observation", value, "1", replicates)
+    yield Metric("tropics", season, EOR, value, "1", replicates)
+
+
+def _share_left(years: int) -> float:
+    """The share of the power that is left when N years lose their mean: (N − 1)/N.
+
+    A single year keeps its mean.
+    """
+    return (years - 1) / years if years > 1 else 1
 
 
 DIAGNOSTIC = Diagnostic(
@@ -131,8 +152,9 @@ DIAGNOSTIC = Diagnostic(
     variables=("pr",),
     needs=lambda variable, settings: [Need(TropicalRain())],
     score=lambda model, reference, *_: mjo(model.rain, reference.rain),
-    headline={"statistic": ["east_west_power_ratio", "east_power_normalized_by_observation"]},
+    headline={"statistic": ["east_west_power_ratio", EOR]},
     unbroken=True,
+    version=2,
     grade=Grade(
         "east_west_power_ratio",
         "the east/west power ratio over the observed one",

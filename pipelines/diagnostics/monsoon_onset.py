@@ -1,22 +1,26 @@
 """Monsoon onset and decay, from the accumulation of rain (Sperber and Annamalai 2014)."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
-from earthmark.averages import ratio
+from earthmark.averages import MIN_COVERAGE, ratio
 from earthmark.calendars import month_lengths
 from earthmark.errors import Unsuitable
-from earthmark.grids import Floats, Grid
+from earthmark.grids import COMMON_GRID, MIN_VALID_AREA, Floats, Grid, _weights, transform_maps
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
-from earthmark.pipelines.statistics import Statistic, in_reported_units, regional_means
+from earthmark.pipelines.masks import lasting_gaps, without
+from earthmark.pipelines.statistics import Statistic, in_reported_units
 from earthmark.regions import Box, land_fraction
 
 ONSET = 0.2
 PENTADS = 73
+MAX_LACKING = 0.02  # of a region, that the model may lack where the reference does not
 
 
 class Monsoon(NamedTuple):
@@ -38,6 +42,7 @@ MONSOONS = {
 
 @dataclass(frozen=True)
 class MonsoonRain(Statistic):
+    version = 2
     frequencies = ("day",)
     keeps_time = True
     uses_land = True
@@ -47,14 +52,61 @@ class MonsoonRain(Statistic):
 
 
 def monsoon_rain(pr: xr.DataArray, land: Floats | None = None) -> xr.DataArray:
-    """Daily rain in each region, on the dataset's own grid. `land` is a fraction from 0 to 1."""
+    """Daily rain in the parts of each region, as (time, part). `land` is a fraction from 0 to 1.
+
+    A region is a set of the dataset's own cells, as in PMP. A part is what a cell of the 2.5° grid
+    holds of it, so that a side can be cut to the parts that the other has. `part` numbers those
+    cells, region after region, and `weight` is each part's share of its region.
+    """
     grid = Grid.of(pr)
     land = land_fraction(grid) if land is None else land
-    weights = {
-        name: grid.areas * box.mask(grid) * box.is_covered(grid) * (land if land_only else 1)
-        for name, (box, land_only, *_) in MONSOONS.items()
-    }
-    return in_reported_units(regional_means(pr, weights), "pr")
+    shares = sparse.kron(*_weights(COMMON_GRID, grid), "csr").T  # of each own cell, in 2.5° cells
+    regions = []
+    for box, land_only, *_ in MONSOONS.values():
+        areas = grid.areas * box.mask(grid) * box.is_covered(grid) * (land if land_only else 1)
+        regions.append(shares * (areas / (areas.sum() or 1)).ravel())
+    weights = sparse.vstack(regions, "csr")
+    weights.eliminate_zeros()
+    totals = weights.sum(1)
+    # A grid that reaches no region keeps one part with no weight: NetCDF 3 has no empty axis.
+    parts = np.flatnonzero(totals) if totals.any() else np.array([0])
+    cells = np.unique(weights.indices)
+    means = functools.partial(_part_means, cells=cells, weights=weights[parts][:, cells])
+    coords = xr.Coordinates({"part": parts.astype(np.int32), "weight": ("part", totals[parts])})
+    return in_reported_units(transform_maps(pr, means, coords), "pr")
+
+
+def _part_means(maps: Floats, cells: np.ndarray, weights: sparse.csr_array) -> Floats:
+    values = maps.reshape(len(maps), -1)[:, cells]
+    valid = np.isfinite(values) @ weights.T
+    enough = valid >= MIN_VALID_AREA * weights.sum(1)
+    return ratio(np.nan_to_num(values) @ weights.T, valid * enough).astype(maps.dtype)
+
+
+def regional_rain(model: xr.DataArray, reference: xr.DataArray, name: str) -> list[xr.DataArray]:
+    """Each side's daily mean over a region, from `monsoon_rain`, in the parts the reference has.
+
+    The reference has one set of dates for all models, so it is not cut to a model's parts. A model
+    that lacks over MAX_LACKING more of the region has no series.
+    """
+    number = list(MONSOONS).index(name)
+    model, reference = (
+        rain.isel(part=rain.part.values // COMMON_GRID.areas.size == number)
+        for rain in (model, reference)
+    )
+    gaps = lasting_gaps(reference).assign_coords(part=reference.part.values)
+    seen = gaps.reindex(part=model.part.values, fill_value=False)
+    lacking = ((lasting_gaps(model) & ~seen) * model.weight).sum("part").max()
+    ours = _mean_of_parts(without(model, seen)).where(lacking <= MAX_LACKING)
+    return [ours, _mean_of_parts(without(reference, gaps))]
+
+
+def _mean_of_parts(rain: xr.DataArray) -> xr.DataArray:
+    """Missing on days when under MIN_COVERAGE of the region has values."""
+    values, weights = rain.transpose("time", "part").values, rain.weight.values
+    valid = np.isfinite(values) @ weights
+    means = ratio(np.nan_to_num(values) @ weights, valid * (valid >= MIN_COVERAGE))
+    return xr.DataArray(means, {"time": rain.time.variable})
 
 
 def pentad_means(rain: xr.DataArray, first_month: int = 1) -> Floats:
@@ -106,7 +158,8 @@ def monsoon_onset(model: xr.DataArray, reference: xr.DataArray) -> Scores:
     curves, skipped = {}, []
     for name, monsoon in MONSOONS.items():
         years = [
-            pentad_means(rain.sel(region=name), monsoon.first_month) for rain in (model, reference)
+            pentad_means(rain, monsoon.first_month)
+            for rain in regional_rain(model, reference, name)
         ]
         means = [accumulation(ratio(np.nansum(p, 0), np.isfinite(p).sum(0))) for p in years]
         if np.isnan(means).any():
@@ -121,7 +174,7 @@ def monsoon_onset(model: xr.DataArray, reference: xr.DataArray) -> Scores:
             },
             {"year": np.arange(len(years[0])) + model.time.dt.year.values[0]},
         )
-    why = "a side has no cell there, no rain, or no whole monsoon year"
+    why = "a side lacks too many cells there, or has no rain or no whole monsoon year"
     if not curves:
         raise Unsuitable(f"in every monsoon region, {why}.")
     fields = xr.concat(curves.values(), "region", join="outer", data_vars="all").assign_coords(
@@ -145,6 +198,7 @@ DIAGNOSTIC = Diagnostic(
     score=lambda model, reference, *_: monsoon_onset(model.rain, reference.rain),
     headline={"statistic": ["onset_index", "decay_index", "duration"]},
     unbroken=True,
+    version=2,
     grade=Grade("onset_index", "the delay of the onset", slight=3, beside_observed=True),
     method=(
         "The mean rain of six regions is accumulated over 73 pentads. The monsoon sets in when "

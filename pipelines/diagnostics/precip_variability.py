@@ -1,23 +1,23 @@
 """The variability of rain across time scales (Ahn et al. 2022)."""
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
-from scipy import fft, sparse
 
 from earthmark.averages import ratio
 from earthmark.calendars import STEPS_PER_DAY
 from earthmark.grids import Floats, Grid, regrid
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
-from earthmark.pipelines.measures import compare
+from earthmark.pipelines.footprints import Footprint, covered_alike, steps_present
+from earthmark.pipelines.measures import area_mean, compare
 from earthmark.pipelines.series import fill_gaps, map_rows
 from earthmark.pipelines.statistics import Statistic
+from earthmark.pipelines.time_spectra import power_at, share_left, welch, without_cycle
 from earthmark.regions import Box, is_land
 from earthmark.study import DiagnosticSettings
 
@@ -33,7 +33,8 @@ BELTS = {
     "50S30S": Box(-50, -30),
 }
 MAPS = ("forced_annual", "forced_semi-annual", "unforced_interannual")
-MIN_AREA = 0.9  # of a domain, since each side's power is averaged over its own cells
+MIN_AREA = 0.9  # of a domain, that each side must have
+YEAR_DAYS = {"360_day": 360, "all_leap": 366}  # otherwise 365, as in PMP
 POWER = "mm2 day-2"
 
 
@@ -87,58 +88,43 @@ def band_power(spectra: Floats, name: str, bins: slice) -> Floats:
     return spectra[0, bins].max(0) if name.startswith("forced") else spectra[1, bins].mean(0)
 
 
-def welch(series: Floats, length: int) -> Floats:
-    """The power in each bin of (time, cell): c · |FFT(h · x)|² / (Σh)², averaged over segments.
+class Record(NamedTuple):
+    """The lengths that shape a side's spectra."""
 
-    Segments overlap by half and lose their mean. h is a Hann window, and c is 2 except at 0 and at
-    the Nyquist frequency. This is `scipy.signal.welch(scaling="spectrum")`, with fewer copies.
-    """
-    window = np.sin(np.pi * np.arange(length) / length).astype(series.dtype)[:, None] ** 2
-    starts = range(0, len(series) - length + 1, length - length // 2)
-    squares: Any = 0  # of the real and the imaginary parts, side by side
-    for start in starts:
-        segment = series[start : start + length]
-        tapered = np.subtract(
-            segment, np.full(length, 1 / length, series.dtype) @ segment, order="C"
-        )
-        tapered *= window
-        parts = fft.rfft(tapered, axis=0, overwrite_x=True).view(series.dtype)
-        squares += np.square(parts, out=parts)
-    power = squares[:, ::2] + squares[:, 1::2]
-    power[1 : (length + 1) // 2] *= 2
-    return power / (len(starts) * (length / 2) ** 2)
-
-
-def without_cycle(series: Floats, dates: np.ndarray) -> Floats:
-    """Subtract from (time, cell) the mean of the steps that share a date, numbered from 0."""
-    same_date = sparse.csr_array(
-        (np.ones(len(dates), series.dtype), (dates, np.arange(len(dates))))
-    )
-    means = same_date @ series / same_date.sum(1)[:, None]
-    if np.isnan(means).any():
-        present = ~np.isnan(series)
-        means = ratio(
-            same_date @ np.where(present, series, 0), same_date @ present.astype(series.dtype)
-        )
-    return series - means[dates]
+    segment_days: int
+    per_day: int
+    year_days: int
+    years: int
 
 
 def _reduce_row(
-    pr: Floats, row: int, dates: np.ndarray, segment_days: int, per_day: int
+    pr: Floats, row: int, dates: np.ndarray, record: Record, left: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """For one row: Σ area · spectrum and Σ area over each surface, and that row of the maps."""
-    rain = pr * np.float32(86400)
-    series = rain, without_cycle(rain, dates)
-    spectra = np.stack([welch(fill_gaps(x, per_day), segment_days * per_day) for x in series])
+    """For one row: Σ area · spectrum and Σ area over each surface, and that row of the maps.
+
+    `left` is the `share_left` of the record.
+    """
+    rain, length = pr * np.float32(86400), record.segment_days * record.per_day
+    series = [fill_gaps(x, record.per_day) for x in (rain, without_cycle(rain, dates))]
+    spectra = np.stack([welch(x, length) for x in series])
+    if record.segment_days % record.year_days:
+        # The annual and semi-annual peaks fall between bins, where the window would damp them.
+        for cycles in np.array([1, 2]) * record.segment_days / record.year_days:
+            spectra[0, round(cycles)] = power_at(series[0], length, cycles)
     valid = ~np.isnan(spectra[0, 0])
     areas = surfaces()[:, row, valid].T
-    bins = bands(segment_days, per_day)
-    powers = np.stack([band_power(spectra, name, bins[name]) for name in MAPS], dtype=float)
-    return (spectra if valid.all() else spectra[..., valid]) @ areas, areas.sum(0), powers
+    totals = (spectra if valid.all() else spectra[..., valid]) @ areas
+    bins = bands(record.segment_days, record.per_day)
+    powers = [band_power(spectra, *band) for band in bins.items()]
+    spectra[1] /= left[:, None]
+    restored = [band_power(spectra, *band) for band in bins.items()]
+    return totals, areas.sum(0), np.array([powers, restored], float)
 
 
 @dataclass(frozen=True)
 class RainSpectra(Statistic):
+    version = 2
+
     frequency: str = "day"
     segment_days: int = SEGMENT_DAYS
 
@@ -159,22 +145,27 @@ class RainSpectra(Statistic):
 def rain_spectra(
     pr: xr.DataArray, segment_days: int = SEGMENT_DAYS, per_day: int = 1
 ) -> xr.Dataset:
-    """Each domain's mean spectrum, and maps of three bands, from rain in kg m-2 s-1 on any grid.
+    """Each domain's mean spectrum, and a map of each band, from rain in kg m-2 s-1 on any grid.
 
     The forced series is the rain itself. The unforced one has the mean of each calendar date (and
-    hour) removed.
+    hour) removed. That takes 1/N of the power of N years, which the maps `restored` have back.
     """
     clock = pr.time.dt
     _, dates = np.unique(
         (32 * clock.month.values + clock.day.values) * 24 + clock.hour.values, return_inverse=True
     )
-    bins = segment_days * per_day // 2 + 1
+    year_days = YEAR_DAYS.get(clock.calendar, 365)
+    record = Record(segment_days, per_day, year_days, np.unique(clock.year).size)
+    left = share_left(segment_days * per_day, year_days * per_day, record.years)
+    bins, names = left.size, list(bands(segment_days, per_day))
+    pr = pr.transpose("time", "lat", "lon")
     totals, areas, maps = map_rows(
-        functools.partial(_reduce_row, dates=dates, segment_days=segment_days, per_day=per_day),
-        regrid(pr, GRID).transpose("time", ...).data,
-        [(len(SERIES), bins, len(SURFACES)), (len(SURFACES),), (len(MAPS), GRID.lon.size)],
+        functools.partial(_reduce_row, dates=dates, record=record, left=left.astype(np.float32)),
+        regrid(pr, GRID).data,
+        [(len(SERIES), bins, len(SURFACES)), (len(SURFACES),), (2, len(names), GRID.lon.size)],
         float,
     )
+    cover = Footprint(target=GRID).cover(steps_present(pr.data), Grid.of(pr))
     belts = np.column_stack([box.rows(GRID) for box in BELTS.values()]).astype(float)
     totals, areas = (
         np.tensordot(x, belts, (0, 0)).reshape(*x.shape[1:-1], -1) for x in (totals, areas)
@@ -186,17 +177,19 @@ def rain_spectra(
                 ("series", "frequency", "domain"),
                 ratio(totals, areas * (areas >= MIN_AREA * whole)),
             ),
-            "power": (("band", "lat", "lon"), maps.swapaxes(0, 1)),
+            "power": (("band", "lat", "lon"), maps[:, 0].swapaxes(0, 1)),
+            "restored": (("band", "lat", "lon"), maps[:, 1].swapaxes(0, 1)),
+            "cover": (("lat", "lon"), cover),
         },
         {
             "series": list(SERIES),
             "frequency": ("frequency", np.arange(bins) / segment_days, {"units": "day-1"}),
             "domain": list(domains()),
-            "band": list(MAPS),
+            "band": names,
             "lat": GRID.lat,
             "lon": GRID.lon,
         },
-        {"segment_days": segment_days, "per_day": per_day, "days": pr.time.size // per_day},
+        record._asdict() | {"days": pr.time.size // per_day},
     )
 
 
@@ -222,9 +215,9 @@ def precip_variability(model: xr.Dataset, reference: xr.Dataset) -> Scores:
         )
     fields = xr.Dataset(
         {
-            f"{side}_{name}": values.astype(np.float32).assign_attrs(units=POWER)
+            f"{side}_{x.name}": x.astype(np.float32).assign_attrs(units=POWER)
             for side, spectra in (("model", model), ("reference", reference))
-            for name, values in spectra.data_vars.items()
+            for x in (spectra.spectrum, spectra.power.sel(band=list(MAPS)))
         }
     )
     metrics = [m for m in _metrics(model, reference) if m.region in model.domain.values[scored]]
@@ -232,21 +225,24 @@ def precip_variability(model: xr.Dataset, reference: xr.Dataset) -> Scores:
 
 
 def _metrics(model: xr.Dataset, reference: xr.Dataset) -> Iterator[Metric]:
-    for name, bins in bands(int(model.segment_days), model.per_day).items():
-        powers = (band_power(side.spectrum.values, name, bins) for side in (model, reference))
-        for domain, m, o in zip(domains(), *powers, strict=True):
-            yield Metric(domain, "ann", f"{name}_power", m, POWER)
-            yield Metric(domain, "ann", f"{name}_power", o, POWER, of_reference=True)
-            yield Metric(domain, "ann", f"{name}_ratio", float(ratio(m, o)))
-    measures = compare(
-        model.power.values, reference.power.values, np.stack(list(domains().values()))
-    )
-    patterns = {"cor": measures["cor"], "std_ratio": ratio(measures["std"], measures["std-obs"])}
-    for statistic, values in patterns.items():
-        for (band, domain), value in zip(
-            itertools.product(MAPS, domains()), values.flat, strict=True
-        ):
-            yield Metric(domain, "ann", f"{band}_{statistic}", float(value))
+    """Each side's powers are over its own cells, and the comparisons over those that both have."""
+    weights = np.stack(list(domains().values()))
+    alike = covered_alike(model.cover.values, reference.cover.values)
+    # Records of one length lose as much with their seasonal cycle, and PMP's ratio is right.
+    maps = "power" if model.years == reference.years else "restored"
+    for band in model.band.values:
+        m, o = (side.sel(band=band) for side in (model, reference))
+        measures = compare(m[maps].values, o[maps].values, weights * alike)
+        ratios = {"ratio": ratio(measures["mean"], measures["mean-obs"])}
+        if band in MAPS:
+            ratios["cor"] = measures["cor"]
+            ratios["std_ratio"] = ratio(measures["std"], measures["std-obs"])
+        ours, theirs = (area_mean(side.power.values, weights) for side in (m, o))
+        for n, domain in enumerate(domains()):
+            yield Metric(domain, "ann", f"{band}_power", ours[n], POWER)
+            yield Metric(domain, "ann", f"{band}_power", theirs[n], POWER, of_reference=True)
+            for name, values in ratios.items():
+                yield Metric(domain, "ann", f"{band}_{name}", float(values[n]))
 
 
 DIAGNOSTIC = Diagnostic(
@@ -266,6 +262,7 @@ DIAGNOSTIC = Diagnostic(
     },
     min_years=3,
     unbroken=True,
+    version=2,
     grade=Grade(
         "unforced_synoptic_ratio",
         "the power at periods under 20 days over the observed one",
