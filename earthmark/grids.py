@@ -169,7 +169,8 @@ def _overlaps(source: Floats, target: Floats) -> Floats:
 
 
 @functools.lru_cache(maxsize=64)
-def _weights(source: Grid, target: Grid) -> tuple[sparse.csr_array, sparse.csr_array]:
+def overlap_weights(source: Grid, target: Grid) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """The share of each target row, and of each target column, that each source one covers."""
     rows = _overlaps(*(np.sin(np.radians(grid.lat_bounds)) for grid in (source, target)))
     columns = sum(_overlaps(source.lon_bounds + turn, target.lon_bounds) for turn in (-360, 0, 360))
     return sparse.csr_array(rows), sparse.csr_array(columns)
@@ -196,7 +197,7 @@ def regrid_values(values: Floats, source: Grid, target: Grid) -> Floats:
     """
     if source == target:
         return values
-    rows, columns = _weights(source, target)
+    rows, columns = overlap_weights(source, target)
     maps = values.reshape(math.prod(values.shape[:-2]), *source.shape)
     totals = _apply(rows, columns, maps)
     covered = np.outer(rows.sum(1), columns.sum(1)).astype(maps.dtype)

@@ -12,7 +12,14 @@ import dask.array
 import numpy as np
 import xarray as xr
 
-from earthmark.grids import COMMON_GRID, Floats, Grid, _weights, regrid_values, transform_maps
+from earthmark.grids import (
+    COMMON_GRID,
+    Floats,
+    Grid,
+    overlap_weights,
+    regrid_values,
+    transform_maps,
+)
 from earthmark.regions import Mask
 
 MAX_BLUR = 0.07  # square degrees. Cells of 0.5° never add more, and it is 1-2 % of Rx1day
@@ -68,7 +75,7 @@ def _regrid(values: Floats, steps: list[tuple[Grid, Grid]]) -> Floats:
 def _cover(counts: Floats, steps: list[tuple[Grid, Grid]]) -> Floats:
     share = (counts > counts.max() / 2).astype(float)
     for source, target in steps:
-        rows, columns = _weights(source, target)
+        rows, columns = overlap_weights(source, target)
         share = rows @ share @ columns.T
     return share.astype(np.float32)
 

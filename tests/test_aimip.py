@@ -42,7 +42,9 @@ def test_bias_and_trends_are_given_for_each_period():
     assert (training.start, training.end, test.start, test.end) == (2011, 2014, 2015, 2019)
     assert "cuts 2015-2024 to 2015-2019" in notes(results)
     assert (training.value, test.value) == pytest.approx((1, 0.2), abs=1e-4)
-    assert test.high - test.value == pytest.approx(2.7764 * 0.1 * np.sqrt(2.5 / 5), abs=1e-3)
+    # A bias that grows has the most memory allowed, 0.8, which widens five years' interval by 3.24.
+    student = 2.7764 * 0.1 * np.sqrt(2.5 / 5)
+    assert test.high - test.value == pytest.approx(3.24 * student, abs=1e-3)
     found = results.metrics.set_index(["case", "statistic"]).value
     assert found["test", "rms"] == pytest.approx(0.4 / np.sqrt(2), abs=1e-4)
     assert found["training", "trend_error"] == pytest.approx(0, abs=1e-3)

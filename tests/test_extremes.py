@@ -160,7 +160,7 @@ def test_a_planted_cold_tail_is_recovered_with_twenty_years_and_not_with_fewer()
 
 
 def test_the_interval_of_a_bias_is_that_of_students_t():
-    offsets = np.random.default_rng(0).normal(1, 0.5, 8)
+    offsets = 1 + np.random.default_rng(0).uniform(0.2, 0.8, 8) * np.tile([1, -1], 4)  # no memory
     flat = np.full((8, *COMMON_GRID.shape), 300.0)
     sides = yearly("tasmax", flat + offsets[:, None, None]), yearly("tasmax", flat)
     bias = metrics(extremes(*sides, "tasmax"))["txx_bias"]

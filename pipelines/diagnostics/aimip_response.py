@@ -7,7 +7,7 @@ from earthmark.averages import ratio
 from earthmark.grids import COMMON_GRID
 from earthmark.pipelines import aimip, jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Metric, Need, Scores
-from earthmark.pipelines.measures import area_mean
+from earthmark.pipelines.measures import area_mean, regional_coverage
 from earthmark.pipelines.statistics import MonthlyMaps
 from earthmark.regions import is_land
 from earthmark.variables import split_level
@@ -22,7 +22,8 @@ def response(warmed: xr.Dataset, control: xr.Dataset, variable: str) -> Scores:
     weights, notes = aimip.scored_cells(change, control, variable)
     kept = jackknife.leave_out(*(np.arange(len(maps)) for maps in years))
     land, metrics = is_land(COMMON_GRID), []
-    for region, cells in (("global", True), ("land", land), ("ocean", ~land)):
+    regions = {"global": np.ones_like(land), "land": land, "ocean": ~land}
+    for region, cells in regions.items():
         series = (area_mean(maps, weights * cells) for maps in years)
         w, c = (
             np.array([x.mean(), *jackknife.means(x, keep)])
@@ -43,7 +44,9 @@ def response(warmed: xr.Dataset, control: xr.Dataset, variable: str) -> Scores:
         caption="The perturbed run minus its control. There is no observed truth for it.",
         signed=1,
     )
-    return Scores(metrics, fields, notes)
+    areas = {region: COMMON_GRID.areas * cells for region, cells in regions.items()}
+    coverage = regional_coverage(~np.isnan(change), ~np.isnan(years[1].mean(0)), areas)
+    return Scores(metrics, fields, notes, coverage)
 
 
 DIAGNOSTIC = Diagnostic(

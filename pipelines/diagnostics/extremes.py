@@ -13,7 +13,7 @@ from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
 from earthmark.pipelines.diagnostics.mean_climate import region_weights
 from earthmark.pipelines.footprints import covered_alike
-from earthmark.pipelines.measures import area_mean, compare, coverage_notes
+from earthmark.pipelines.measures import area_mean, compare, coverage_notes, regional_coverage
 from earthmark.pipelines.return_values import RETURN_PERIOD, return_value
 from earthmark.pipelines.yearly_extremes import (
     EXTREMES,
@@ -134,7 +134,12 @@ def extremes(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Scores:
         fields["model_exceedance"], fields["reference_exceedance"] = (
             exceedance(side.counts.values) for side in sides
         )
-    return Scores(list(_metrics(m, o, variable)), fields, notes)
+    index = next(iter(EXTREMES[variable]))
+    ours, theirs = (
+        side[index].notnull().values.mean(0) >= MIN_COVERAGE for side in (model, reference)
+    )
+    coverage = regional_coverage(ours & theirs, theirs, region_weights())
+    return Scores(list(_metrics(m, o, variable)), fields, notes, coverage)
 
 
 def exceedance(counts: np.ndarray) -> xr.DataArray:

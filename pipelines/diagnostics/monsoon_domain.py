@@ -9,7 +9,7 @@ from earthmark.averages import ratio
 from earthmark.calendars import month_lengths
 from earthmark.grids import COMMON_GRID, Floats
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
-from earthmark.pipelines.measures import compare
+from earthmark.pipelines.measures import compare, regional_coverage
 from earthmark.pipelines.statistics import Climatology
 from earthmark.regions import Box, Mask
 
@@ -65,7 +65,8 @@ def monsoon_domain(model: xr.DataArray, reference: xr.DataArray) -> Scores:
         {"lat": model.lat.variable, "lon": model.lon.variable},
     )
     notes = [f"{', '.join(partly)} scored only where both sides have values"] if partly else []
-    return Scores(metrics, fields, notes)
+    boxes = {name: box.mask(COMMON_GRID).astype(float) for name, box in DOMAINS.items()}
+    return Scores(metrics, fields, notes, regional_coverage(shared, ~np.isnan(range_o), boxes))
 
 
 DIAGNOSTIC = Diagnostic(

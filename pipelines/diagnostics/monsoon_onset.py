@@ -12,9 +12,17 @@ from scipy import sparse
 from earthmark.averages import MIN_COVERAGE, ratio
 from earthmark.calendars import month_lengths
 from earthmark.errors import Unsuitable
-from earthmark.grids import COMMON_GRID, MIN_VALID_AREA, Floats, Grid, _weights, transform_maps
+from earthmark.grids import (
+    COMMON_GRID,
+    MIN_VALID_AREA,
+    Floats,
+    Grid,
+    overlap_weights,
+    transform_maps,
+)
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
 from earthmark.pipelines.masks import lasting_gaps, without
+from earthmark.pipelines.measures import SKIPPED
 from earthmark.pipelines.statistics import Statistic, in_reported_units
 from earthmark.regions import Box, land_fraction
 
@@ -60,7 +68,9 @@ def monsoon_rain(pr: xr.DataArray, land: Floats | None = None) -> xr.DataArray:
     """
     grid = Grid.of(pr)
     land = land_fraction(grid) if land is None else land
-    shares = sparse.kron(*_weights(COMMON_GRID, grid), "csr").T  # of each own cell, in 2.5° cells
+    shares = sparse.kron(
+        *overlap_weights(COMMON_GRID, grid), "csr"
+    ).T  # of each own cell, in 2.5° cells
     regions = []
     for box, land_only, *_ in MONSOONS.values():
         areas = grid.areas * box.mask(grid) * box.is_covered(grid) * (land if land_only else 1)
@@ -180,7 +190,8 @@ def monsoon_onset(model: xr.DataArray, reference: xr.DataArray) -> Scores:
     fields = xr.concat(curves.values(), "region", join="outer", data_vars="all").assign_coords(
         region=list(curves)
     )
-    return Scores(metrics, fields, [f"{', '.join(skipped)} skipped: {why}"] if skipped else [])
+    notes = [f"{', '.join(skipped)} skipped: {why}"] if skipped else []
+    return Scores(metrics, fields, notes, dict.fromkeys(skipped, SKIPPED))
 
 
 def _metrics(region: str, model: Floats, reference: Floats) -> Iterator[Metric]:

@@ -14,7 +14,7 @@ from earthmark.calendars import STEPS_PER_DAY
 from earthmark.grids import Floats, Grid, regrid
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
 from earthmark.pipelines.footprints import Footprint, covered_alike, steps_present
-from earthmark.pipelines.measures import area_mean, compare
+from earthmark.pipelines.measures import SKIPPED, area_mean, compare
 from earthmark.pipelines.series import fill_gaps, map_rows
 from earthmark.pipelines.statistics import Statistic
 from earthmark.pipelines.time_spectra import power_at, share_left, welch, without_cycle
@@ -221,7 +221,8 @@ def precip_variability(model: xr.Dataset, reference: xr.Dataset) -> Scores:
         }
     )
     metrics = [m for m in _metrics(model, reference) if m.region in model.domain.values[scored]]
-    return Scores(metrics, fields, notes)
+    skipped = dict.fromkeys(model.domain.values[~scored].tolist(), SKIPPED)
+    return Scores(metrics, fields, notes, skipped)
 
 
 def _metrics(model: xr.Dataset, reference: xr.Dataset) -> Iterator[Metric]:

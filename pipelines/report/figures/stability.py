@@ -25,8 +25,8 @@ def plates(results: Results) -> Iterator[Plate]:
     models = results.datasets("stability")
     caption = (
         "How many members of each model are running and still sound. A cross marks a member whose "
-        "values go missing, leave the physical range or grow without bound. Nothing "
-        "after it is scored."
+        "values go missing, leave the physical range, drift away, fill with noise, or lose their "
+        "weather or seasons. The notes give the cause."
     )
     for some, looks in fields_in_groups(results, models):
         chart = partial(survival, [fields[list(_SPAN)] for fields in some], looks)
