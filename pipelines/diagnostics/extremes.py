@@ -134,9 +134,9 @@ def extremes(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Scores:
         fields["model_exceedance"], fields["reference_exceedance"] = (
             exceedance(side.counts.values) for side in sides
         )
-    index = next(iter(EXTREMES[variable]))
+    first = next(iter(EXTREMES[variable]))
     ours, theirs = (
-        side[index].notnull().values.mean(0) >= MIN_COVERAGE for side in (model, reference)
+        side[first].notnull().values.mean(0) >= MIN_COVERAGE for side in (model, reference)
     )
     coverage = regional_coverage(ours & theirs, theirs, region_weights())
     return Scores(list(_metrics(m, o, variable)), fields, notes, coverage)

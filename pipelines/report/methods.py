@@ -31,15 +31,11 @@ _OTHERS = {
     ),
     "stability": Chapter(
         "Stability",
-        "A member is stable until a variable goes missing, leaves the physical range, stops "
-        "changing or grows in spatial variance without bound. Nothing later is scored. Drift is "
-        "the least-squares trend of annual global means, with an interval that allows for "
-        "autocorrelation.",
-        (
-            "Santer et al. (2000). Statistical significance of trends and trend differences in "
-            "layer-average atmospheric temperature time series. J. Geophys. Res. 105, 7337-7356. "
-            "doi:10.1029/1999JD901105",
-        ),
+        "A member is stable until a variable goes missing, leaves the physical range or stops "
+        "changing; or until, beside the run's own first year, it drifts away, fills with noise, or "
+        "loses its weather or its seasons. The whole run is judged, whatever period is scored. A "
+        "drift is the least-squares trend of annual global means.",
+    ),
     ),
     "psl_network": Chapter(
         "Sea-level pressure by a network",
