@@ -153,13 +153,13 @@ def conclude(plan: Plan, findings: Findings, folder: Folder, store: Store, repor
 
 
 def _unscored(plan: Plan, table: pd.DataFrame) -> dict[str, list[str]]:
-    """The diagnostics that a model has lost by breaking down, or that a limit misses of it."""
+    """The diagnostics that a model has lost by blowing up early, or that a limit misses of it."""
     limited = {limit.diagnostic for limit in plan.study.require}
     scored = set(zip(table.dataset, table.diagnostic, strict=True))
-    broken = {*plan.ledger.unstable, *(dataset for dataset, _ in plan.ledger.ruined)}
+    ruined = {dataset for dataset, _ in plan.ledger.ruined}
     lost = defaultdict(list)
     for dataset, name in dict.fromkeys((c.model, c.diagnostic.name) for c in plan.pairs):
-        if (dataset, name) not in scored and (dataset in broken or name in limited):
+        if (dataset, name) not in scored and (dataset in ruined or name in limited):
             lost[dataset].append(name)
     return dict(lost)
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from earthmark.pipelines.diagnostics import diagnostics
+from earthmark.pipelines.trends import SANTER
 
 PMP = (
     "Lee et al. (2024). Systematic and objective evaluation of Earth system models: PCMDI Metrics "
@@ -34,8 +35,9 @@ _OTHERS = {
         "A member is stable until a variable goes missing, leaves the physical range or stops "
         "changing; or until, beside the run's own first year, it drifts away, fills with noise, or "
         "loses its weather or its seasons. The whole run is judged, whatever period is scored. A "
-        "drift is the least-squares trend of annual global means.",
-    ),
+        "drift is the least-squares trend of annual global means, with an interval that allows "
+        "for autocorrelation.",
+        (SANTER,),
     ),
     "psl_network": Chapter(
         "Sea-level pressure by a network",
