@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earthmark.grids import COMMON_GRID, Floats, Grid, regrid_values
+from earthmark.grids import COMMON_GRID, Floats, Grid, overlap_weights, regrid_values
 
 Mask = NDArray[np.bool_]
 
@@ -32,6 +32,12 @@ class Box(NamedTuple):
 
     def mask(self, grid: Grid) -> Mask:
         return np.outer(self.rows(grid), self.columns(grid))
+
+    def areas(self, grid: Grid) -> Floats:
+        """Each cell's share of the sphere that lies inside, whatever side its centre is on."""
+        lat, lon = np.array([[self[:2]], [self[2:]]], float)
+        rows, columns = overlap_weights(Grid(lat.mean(1), lon.mean(1), lat, lon), grid)
+        return grid.areas * np.outer(rows.toarray(), columns.toarray())
 
     def is_covered(self, grid: Grid) -> bool:
         """Whether a grid reaches over nine tenths of the box, as a regional one may not."""

@@ -33,6 +33,12 @@ class Array:
         """The months that the files claim to hold."""
         return _claimed_months(self.record.timeline, self.record.slots.tobytes())
 
+    @functools.cached_property
+    def years(self) -> Years:
+        """The years of those months, and of the first and the last step."""
+        ends = self.record.timeline.years(self.record.slots[[0, -1]]).tolist()
+        return tuple(sorted({*years_with_data(self.months), *ends}))
+
     def __str__(self) -> str:
         return f"{self.dataset} {self.record.member} {self.record.variable} {self.frequency}"
 
@@ -66,11 +72,6 @@ def years_with_data(months: Months) -> Years:
 @functools.lru_cache(maxsize=256)
 def whole_years(months: Months) -> Years:
     return tuple(y for y in years_with_data(months) if months >= set(range(12 * y, 12 * y + 12)))
-
-
-def years_of_steps(record: Record) -> Years:
-    """The years in which a dated record has any step."""
-    return tuple(np.unique(record.timeline.years(record.slots)).tolist())
 
 
 def find_array(

@@ -33,6 +33,7 @@ from earthmark.pipelines.plan import Plan, watch
 from earthmark.pipelines.progress import with_progress
 from earthmark.pipelines.runner import choose_store, default_out
 from earthmark.pipelines.sea_level import NEEDS, correct_all, teachers
+from earthmark.pipelines.spans import member_of
 from earthmark.recipes.catalog import Catalog, read_catalog
 from earthmark.recipes.members import EVERY_MEMBER
 from earthmark.recipes.sources import Scope
@@ -255,7 +256,9 @@ def _files(stack: Stack, holdings: Holdings, attrs: Mapping[str, str]) -> list[F
         years = set().union(*(holdings.wanted[array] for array in stack.arrays))
         sound = sound[np.isin(first.timeline.years(sound), list(years))]
     if not sound.size:
-        raise SourceError(f"{first}: no step is sound. Choose an earlier `--period`.")
+        breakdown = holdings.screening.cut_at(member_of(first))
+        why = breakdown.describe(*member_of(first)) if breakdown else "Choose another `--period`."
+        raise SourceError(f"{first}: no step is sound. {why}")
     for other in stack.arrays[1:]:
         if other.timeline != first.timeline or not other.record.grid.matches(first.record.grid):
             raise SourceError(

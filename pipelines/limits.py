@@ -44,7 +44,12 @@ def breaches(
             if not limit.partial:
                 is_counted = limit.statistic in _OF_SURVIVAL
                 found += [s.sentence for s in lacks if not (s.is_breakdown and is_counted)]
-                found += _failures(limit, dataset, results)
+                told = {s.sentence for s in lacks}
+                found += (
+                    f"{dataset} is not wholly scored: {r}"
+                    for r in _failures(limit, dataset, results)
+                    if r not in told
+                )
             if faults:  # of which a breakdown may be the cause
                 found += [*(s.sentence for s in lacks if s.is_breakdown), *faults]
     return list(dict.fromkeys(found))
@@ -73,7 +78,7 @@ def _bears_on(shortfall: Shortfall, limit: Limit, dataset: str) -> bool:
 
 
 def _failures(limit: Limit, dataset: str, results: Results) -> Iterator[str]:
-    """The failed work of a model, or of a reference that it should have been set against."""
+    """Why work failed on a model, or on a reference that it should have been set against."""
     references = [
         name for name in results.run["settings"]["datasets"] if name not in results.models
     ]
@@ -81,7 +86,7 @@ def _failures(limit: Limit, dataset: str, results: Results) -> Iterator[str]:
     for work in results.failed:
         is_shared = work["stage"] in ("read", "ingest", "screen", "reduce")
         if any(f" {name} " in f" {work['name']} " for name in (names if is_shared else names[:1])):
-            yield f"{dataset} is not wholly scored: {work['reason']}"
+            yield work["reason"]
 
 
 def _breaches(limit: Limit, dataset: str, rows: pd.DataFrame) -> Iterator[str]:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from earthmark.errors import SourceError, StudyError, Unsuitable, unknown
-from earthmark.periods import Years
-from earthmark.pipelines.arrays import Array, years_of_steps
+from earthmark.periods import Years, common
+from earthmark.pipelines.arrays import Array, whole_years
 from earthmark.pipelines.catalogs import (
     find_benchmarks,
     find_catalog,
@@ -50,6 +50,15 @@ class Plan(Pool):
     benchmarks: pd.DataFrame | None = None
     wanted: dict[Array, set[int]] = field(default_factory=lambda: defaultdict(set))  # and its years
     screened: dict[Array, set[int]] = field(default_factory=lambda: defaultdict(set))  # only that
+
+    # Why the study cannot run, unless a model that is `too_short` turns out to have blown up.
+    refusal: StudyError | None = None
+
+    def too_short(self) -> set[str]:
+        """The models that have no whole year, as a rollout that was stopped when it blew up."""
+        arrays = [a for c in self.pairs for side in c.members for a in side.arrays]
+        lasting = {a.dataset for a in arrays if whole_years(a.months)}
+        return {array.dataset for array in arrays if array.timeline.dated} - lasting
 
     @property
     def claim(self) -> str:
@@ -158,7 +167,12 @@ def make_plan(
             for comparison in comparisons(plan, diagnostic, settings, model, named):
                 _schedule(plan, comparison)
         if named and not plan.ledger.reasons("failed"):
-            _insist(plan, diagnostic, settings)
+            try:
+                _insist(plan, diagnostic, settings)
+            except StudyError as error:
+                if not plan.too_short():
+                    raise
+                plan.refusal = plan.refusal or error
     if fingerprint:
         catalogs = {
             name: catalog
@@ -196,27 +210,36 @@ def _watched_years(study: Study, name: str, stability: DiagnosticSettings | None
 def _watch_all(plan: Plan, named: bool) -> None:
     """Request the variables that show whether each model is stable, where that is asked.
 
-    Unless diagnostics are `named` or have limits, nothing is watched if nothing is to be scored.
+    Unless diagnostics are `named` or have limits, that needs a pair to score or a run cut short.
     """
     study, stability = plan.study, plan.stability
-    if not (named or plan.wanted or study.require):
+    too_short = plan.too_short()
+    if not (named or plan.wanted or study.require or too_short):
         return
     for name in plan.readable("model"):
-        if stability or study.stable_until_of(name) or study.require:
+        if stability or study.stable_until_of(name) or study.require or name in too_short:
             variables = stability.variables if stability else ()
             plan.watched |= watch(plan, name, variables, _watched_years(study, name, stability))
         screen_rollout(plan, name)
     if stability and named:
         plan.named.append(STABILITY)
-        if plan.ledger.reasons("failed"):
-            return
-        if not plan.watched:
-            raise StudyError(f"{STABILITY} was asked for, but no model has dated steps.")
-    held = list(
-        dict.fromkeys(v for n in plan.readable("model") for v in plan.catalogs[n].variables)
-    )
-    for variable in stability.variables if stability else ():
+        if not plan.ledger.reasons("failed"):
+            _insist_on_stability(plan, stability)
+
+
+def _insist_on_stability(plan: Plan, settings: DiagnosticSettings) -> None:
+    """Refuse settings of `stability` that match nothing."""
+    if settings.against:
+        raise StudyError(f"{STABILITY}: it uses no reference. Remove `against`.")
+    # Under limits, a run that misses the period is a breach.
+    period = None if plan.study.require else settings.period
+    if not any(common(array.years, period) for array in plan.watched):
+        raise StudyError(f"{STABILITY} was asked for, but no model has dated steps in the period.")
+    for variable in settings.variables:
         if not any(admits([variable], array.record.variable) for array in plan.watched):
+            held = {
+                v: None for name in plan.readable("model") for v in plan.catalogs[name].variables
+            }
             raise StudyError(f"{STABILITY}: no model has {variable}, only {', '.join(held)}.")
 
 
@@ -229,8 +252,8 @@ def watch(
 ) -> dict[Array, Years]:
     """Request the arrays that show whether a model is stable. Returns them, with their years.
 
-    Those are the years in `period`, and the rest of the run is screened too, as are the first and
-    last two years of all else that is wanted of it. A public archive gives only the period.
+    Those are the years in `period`, and the rest of the run is screened too, as are the first
+    and the last two years of all else that is wanted of it. A public archive gives only the period.
     """
     catalog, dataset = plan.catalogs[name], plan.study.datasets[name]
     watched: dict[Array, Years] = {}
@@ -242,8 +265,8 @@ def watch(
     if not catalog.rollout and (dataset.is_index or all(map(is_published, dataset.path))):
         return watched
     for array in (array for array in plan.wanted if array.dataset == name):
-        if can_give(array.record, "mon") and (run := years_of_steps(array.record)):
-            years = run if array in watched else (run[0], *run[-2:])
+        if can_give(array.record, "mon"):
+            years = array.years if array in watched else (*array.years[:2], *array.years[-2:])
             plan.screened[Array(name, array.record, "mon")].update(years)
     return watched
 

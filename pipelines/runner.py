@@ -60,11 +60,14 @@ def compute(plan: Plan, store: Store, cluster: Cluster) -> Findings:
         from earthmark.pipelines.fingerprint.experiments import run_experiments
 
         findings |= run_experiments(plan.cast, holdings, cluster, ledger)
-    ledger.shortfalls += find_shortfalls(plan, holdings)
+    if plan.study.require:
+        ledger.shortfalls += find_shortfalls(plan, holdings)
     # What needs no reference runs unasked, and must not pass for success when nothing was compared.
     unasked = {name for name, d in diagnostics().items() if d.baseline == "none"} - {*plan.named}
     scored = {row["dataset"] for row in findings.rows if row["diagnostic"] not in unasked}
     _enter_ruined(plan, holdings, scored)
+    if plan.refusal and not ledger.ruined:
+        raise plan.refusal
     if not (scored or STABILITY in plan.named or _has_verdict(plan)):
         return Findings()
     if plan.stability:
@@ -75,7 +78,7 @@ def compute(plan: Plan, store: Store, cluster: Cluster) -> Findings:
 
 def _enter_ruined(plan: Plan, holdings: Holdings, scored: set[str]) -> None:
     """Enter the models that would have been scored, had they not blown up first."""
-    planned = {c.model for c in plan.comparisons}
+    planned = {c.model for c in plan.comparisons} | plan.too_short()
     planned.update(actor.name for actor in (plan.cast.actors if plan.cast else ()))
     for dataset, member in holdings.screening.breakdowns:
         breakdown = holdings.screening.cut_at((dataset, member))

@@ -4,121 +4,116 @@ A number that rests on less than was asked for may be within its limit only by t
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from earthmark.calendars import Timeline
 from earthmark.periods import Years, common, spell
-from earthmark.pipelines.arrays import Array, Months, whole_years
-from earthmark.pipelines.comparisons import Comparison, Side
+from earthmark.pipelines.arrays import Array, whole_years
+from earthmark.pipelines.comparisons import Comparison
 from earthmark.pipelines.ingest import Holdings
 from earthmark.pipelines.ledger import Shortfall
 from earthmark.pipelines.plan import FINGERPRINT, Plan, watched_period
+from earthmark.pipelines.spans import Member, member_of
 from earthmark.pipelines.stability import STABILITY
 from earthmark.recipes.records import spell_steps
+
+GRACE = 1.01  # days. A rollout's first state may come a step late, and its last rain a step early
+
+Names = tuple[str, str, str, str]  # a diagnostic, and any variable, reference and case
+Demand = tuple[Array, Years, Names]  # the years that it should have, and what rests on it
 
 
 def find_shortfalls(plan: Plan, holdings: Holdings) -> Iterator[Shortfall]:
     """Those of the run itself. Scoring adds the pairs and regions that it has to skip."""
-    screening, explained = holdings.screening, set(holdings.screening.dropped)
+    screening = holdings.screening
+    explained: set[Member] = set(screening.dropped)
     for (dataset, _), reason in screening.dropped.items():
         yield Shortfall(dataset, reason)
-    for dataset, member in screening.breakdowns.keys() - explained:
-        # `stable_until` says how long a member must last, and this one has.
-        if (breakdown := screening.cut_at((dataset, member))) and not plan.study.stable_until_of(
-            dataset
-        ):
+    for (dataset, member), breakdown in screening.breakdowns.items():
+        # Where `stable_until` says how long a member must last, only its years count.
+        if breakdown.ends_scores and not plan.study.stable_until_of(dataset):
             explained.add((dataset, member))
             yield Shortfall(dataset, breakdown.describe(dataset, member), is_breakdown=True)
-    alike = defaultdict(list)
-    for comparison in plan.pairs:
-        alike[comparison.diagnostic.name, comparison.model, comparison.case].append(comparison)
-    for (diagnostic, dataset, case), comparisons in alike.items():
-        run = _years_of_run([a.months for c in comparisons for m in c.members for a in _dated(m)])
-        for c in comparisons:
-            sides, years = {side.member: side for side in c.members}, _expected_years(c, run)
-            for member in plan.catalogs[dataset].members:
-                if (dataset, member) in explained:
-                    continue
-                if sentence := _lack(
-                    dataset, member, c.variable, sides.get(member), years, holdings
-                ):
-                    place = diagnostic, c.variable, c.reference.dataset, case
-                    yield Shortfall(dataset, sentence, *place)
-    yield from _of_stability(plan)
-    yield from _of_fingerprint(plan)
+    for array, years, names in (*_of_pairs(plan), *_of_stability(plan), *_of_fingerprint(plan)):
+        if member_of(array) not in explained and (absent := _absent(array, years, holdings)):
+            sentence = f"{' '.join(member_of(array))} lacks {array.record.variable} {absent}."
+            yield Shortfall(array.dataset, sentence, *names)
+    for c in plan.pairs:
+        present = {side.member for side in c.members}
+        for member in (name for name in plan.catalogs[c.model].members if name not in present):
+            yield Shortfall(c.model, f"{c.model} {member} has no {c.variable}.", *_names(c))
 
 
-def _dated(side: Side) -> list[Array]:
-    return [array for array in side.arrays if array.timeline.dated]
-
-
-def _years_of_run(held: Sequence[Months]) -> Years:
-    """The years that each member and variable should have, where no period says so.
-
-    That is all that any of them has whole, but the first: members may start a little apart.
-    """
-    years = sorted({year for months in held for year in whole_years(months)})
-    return tuple(range(years[0] + 1, years[-1] + 1)) if years else ()
-
-
-def _expected_years(comparison: Comparison, run: Years) -> Years:
-    if asked := comparison.own_periods[0] or comparison.period:
-        return asked
-    if comparison.own_periods[1]:
-        return run
-    return common(run, *(whole_years(array.months) for array in _dated(comparison.reference)))
-
-
-def _lack(
-    dataset: str, member: str, variable: str, side: Side | None, years: Years, holdings: Holdings
-) -> str:
-    if side is None:
-        return f"{dataset} {member} has no {variable} to score."
-    for array in _dated(side):
-        months = array.months
-        if holdings.can_score(array):  # and then its values may have shown more gaps
-            months -= holdings.empty_months(array)
-        if sentence := _absent(f"{dataset} {member}", array.record.variable, months, years):
-            return sentence
+def _absent(array: Array, years: Years, holdings: Holdings) -> str:
+    """What an array lacks of some years, in words: whole months, or days at either end."""
+    if not years:
+        return ""
+    months, steps = array.months, array.record.slots
+    if holdings.can_score(array):  # and then its values may have shown more gaps
+        months -= holdings.empty_months(array)
+        steps = np.setdiff1d(
+            steps, np.setdiff1d(holdings.surveys[array].slots, holdings.sound[array])
+        )
+    own, monthly = array.record.timeline, Timeline(array.timeline.calendar, "mon")
+    if (absent := np.setdiff1d(monthly.steps(years), list(months))).size:
+        return f"for {spell_steps(monthly, absent)}, of {spell(years)}"
+    first, last = steps[[0, -1]]
+    start, end = monthly.starts([12 * years[0], 12 * years[-1] + 12])
+    if own.starts([first])[0] > start + GRACE:
+        return f"before {own.label(first)}, of {spell(years)}"
+    if own.starts([last + 1])[0] < end - GRACE:
+        return f"after {own.label(last)}, of {spell(years)}"
     return ""
 
 
-def _absent(owner: str, what: str, months: Months, years: Years) -> str:
-    timeline = Timeline("360_day", "mon")  # months are named alike on every calendar
-    absent = np.setdiff1d(timeline.steps(years), list(months))
-    if not absent.size:
-        return ""
-    return f"{owner} lacks {what} for {spell_steps(timeline, absent)}, of {spell(years)}."
+def _dated(arrays: Iterable[Array]) -> list[Array]:
+    return [array for array in arrays if array.timeline.dated]
 
 
-def _of_members(
-    dataset: str, diagnostic: str, members: Mapping[str, Months], period: Years | None
-) -> Iterator[Shortfall]:
-    years = period or _years_of_run(list(members.values()))
-    for member, months in members.items():
-        if sentence := _absent(f"{dataset} {member}", "values", months, years):
-            yield Shortfall(dataset, sentence, diagnostic)
+def _years_of_run(arrays: Sequence[Array]) -> Years:
+    """The years that each of some arrays should have, where no period says so.
+
+    That is all that any of them has whole, but the first: members may start a little apart.
+    """
+    years = sorted({year for array in arrays for year in whole_years(array.months)})
+    return tuple(range(years[0] + 1, years[-1] + 1)) if years else ()
 
 
-def _of_stability(plan: Plan) -> Iterator[Shortfall]:
-    """A member whose files end early has not been seen to last."""
-    for dataset in plan.readable("model"):
-        members: dict[str, Months] = defaultdict(frozenset)
-        for array in (array for array in plan.watched if array.dataset == dataset):
-            members[array.record.member] |= array.months
-        period = watched_period(plan.study, dataset, plan.stability)
-        yield from _of_members(dataset, STABILITY, members, period)
+def _names(c: Comparison) -> Names:
+    return c.diagnostic.name, c.variable, c.reference.dataset, c.case
 
 
-def _of_fingerprint(plan: Plan) -> Iterator[Shortfall]:
-    """A member must have the whole of each test period that it is scored in."""
+def _of_pairs(plan: Plan) -> Iterator[Demand]:
+    """With no period, a diagnostic's members and variables are set against each other."""
+    together = defaultdict(list)
+    for c in plan.pairs:
+        together[c.diagnostic.name, c.model].append(c)
+    for comparisons in together.values():
+        arrays = {c: _dated(a for side in c.members for a in side.arrays) for c in comparisons}
+        run = _years_of_run([array for own in arrays.values() for array in own])
+        for c, own in arrays.items():
+            matched = () if c.own_periods[1] else _dated(c.reference.arrays)
+            shared = common(run, *(whole_years(array.months) for array in matched))
+            yield from ((a, c.own_periods[0] or c.period or shared, _names(c)) for a in own)
+
+
+def _of_stability(plan: Plan) -> Iterator[Demand]:
+    """A member whose values end early has not been seen to last."""
+    members = defaultdict(list)
+    for array in plan.watched:
+        members[array.dataset, array.record.variable].append(array)
+    for (dataset, _), arrays in members.items():
+        years = watched_period(plan.study, dataset, plan.stability) or _years_of_run(arrays)
+        yield from ((array, years, (STABILITY, "", "", "")) for array in arrays)
+
+
+def _of_fingerprint(plan: Plan) -> Iterator[Demand]:
+    """Each member must have the whole of any test period that its dataset is scored in."""
     if not plan.cast:
         return
     for actor in plan.cast.actors:
-        members = {array.record.member: array.months for array in actor.members}
-        for period in plan.cast.settings.test:
-            years = common(period, actor.period)
-            if any(month // 12 in years for months in members.values() for month in months):
-                yield from _of_members(actor.name, FINGERPRINT, members, years)
+        for years in (common(period, actor.period) for period in plan.cast.settings.test):
+            if any(month // 12 in years for array in actor.members for month in array.months):
+                yield from ((array, years, (FINGERPRINT, "", "", "")) for array in actor.members)

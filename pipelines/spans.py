@@ -12,12 +12,21 @@ from earthmark.calendars import EPOCH, Slots, month_starts
 from earthmark.errors import SourceError
 from earthmark.pipelines.arrays import Array
 from earthmark.pipelines.ledger import Ledger
-from earthmark.recipes.failures import DYNAMIC, first_failure, never_changes
+from earthmark.recipes.failures import first_failure, never_changes
 from earthmark.recipes.moments import Moments
 from earthmark.recipes.reader import read_steps
 from earthmark.recipes.records import Record
-from earthmark.recipes.screen import BadStart, Verdict, check_sound_steps, is_lost, screen
+from earthmark.recipes.screen import (
+    WILD,
+    BadStart,
+    Verdict,
+    check_sound_steps,
+    far_outside,
+    is_lost,
+    screen,
+)
 from earthmark.recipes.survey import Survey
+from earthmark.recipes.tolerances import DYNAMIC
 from earthmark.study import Dataset, Study
 from earthmark.variables import WATER_FLUX, WIDE, describe, split_level
 
@@ -162,9 +171,18 @@ def _breakdown(
         elif not breaks and _should_change(record, present) and never_changes(present.moments):
             # Its first step may be all that was meant, as in an idealised run.
             failures.append((present.slots[1], "stand still", False))
+        if (far := far_outside(record, present.moments)).any():  # which `check_values` let pass
+            failures.append((present.slots[far.argmax()], WILD, breaks))
     if not failures:
         return None
     slot, cause, ends_scores = min(failures)
+    # If the steps before it were not read, the run is known to be sound only until those.
+    before = survey.slots[survey.slots < slot]
+    unread = (
+        record.slots[(record.slots > before[-1]) & (record.slots < slot)] if before.size else before
+    )
+    if unread.size:
+        slot, cause = unread[0], f"{cause} at some time"
     when = timeline.starts([slot])[0], timeline.label(slot)
     return Breakdown(*when, record.variable, cause, ends_scores)
 

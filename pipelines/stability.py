@@ -15,7 +15,7 @@ from earthmark.averages import MIN_COVERAGE
 from earthmark.calendars import Timeline
 from earthmark.grids import Floats
 from earthmark.periods import Years, common
-from earthmark.pipelines.arrays import Array, find_array, years_of_steps
+from earthmark.pipelines.arrays import Array, find_array
 from earthmark.pipelines.diagnostics import Metric
 from earthmark.pipelines.ingest import Holdings
 from earthmark.pipelines.ledger import Ledger
@@ -46,8 +46,8 @@ def choose_watch(
     usual = [variable for variable in WATCHED if variable in catalog.variables]
     for variable in named or usual or catalog.variables:
         array = find_array(dataset, catalog, member, [variable], ["mon"], period)
-        if array and common(run := years_of_steps(array.record), period):
-            years = common(range(run[0], run[-1] + 1), period)
+        if array and common(array.years, period):
+            years = common(range(array.years[0], array.years[-1] + 1), period)
             same = (a for a in wanted if a.record is array.record and wanted[a] >= {*years})
             yield next(same, array), years
 

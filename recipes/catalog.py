@@ -144,6 +144,12 @@ def _check_settings(catalog: Catalog, files: list[Contents], settings: Input) ->
                 f"{settings.where}: member_dimension: "
                 + unknown("dimension", settings.member_dimension, dimensions)
             )
+    steps = sorted({record.timeline.frequency for record in catalog.records} - {"fx"})
+    if settings.step and steps and settings.step not in steps:
+        raise StudyError(
+            f"{settings.where}: `step` is {settings.step}, but the files' own dates give "
+            f"{' and '.join(steps)}. Remove it."
+        )
     if settings.healpix and pieces and not any(piece.layout.plane.mesh for piece in pieces):
         raise StudyError(
             f"{settings.where}: `healpix` is set, but the maps have latitudes and longitudes. "

@@ -36,6 +36,9 @@ class BadStart(SourceError):
         super().__init__(message)
         self.verdict, self.absurd = verdict, absurd
 
+    def __reduce__(self) -> tuple:
+        return BadStart, (str(self), self.verdict, self.absurd)
+
 
 def screen(
     record: Record,
@@ -70,7 +73,10 @@ def screen(
             message = _contradiction(record, slots[stop], first_wild)
             if not blew_up or _fitting_units(record, slots[stop], first_wild):
                 raise SourceError(message)
-            if _has_fill_value(moments.where(filled), variable):
+            # One step before the values end cannot show that a number repeats.
+            if (filled.sum() > 1 or filled.all()) and _has_fill_value(
+                moments.where(filled), variable
+            ):
                 raise SourceError(message)
             raise BadStart(message, Verdict(slots[:0], slots[stop], [], WILD), bool(absurd.any()))
     ends = slots[stop] if stop < slots.size else None
@@ -96,6 +102,11 @@ def check_sound_steps(record: Record, slots: Slots, moments: Moments) -> None:
 def is_lost(record: Record, moments: Moments) -> bool:
     """Whether every one of some steps is empty or impossible."""
     return bool(((moments.coverage == 0) | _outside(moments, describe(record.variable))).all())
+
+
+def far_outside(record: Record, moments: Moments) -> np.ndarray:
+    """The steps with a value beyond the physical range by more than that range's width."""
+    return _outside(moments, describe(record.variable), 1)
 
 
 def _outside(moments: Moments, variable: Variable, widths: float = 0) -> np.ndarray:
@@ -184,6 +195,8 @@ def _contradiction(record: Record, slot: int, moments: Moments) -> str:
             f"They would fit {' or '.join(fitting[:3])}. Find out which is true, and set "
             f"it for the dataset, as in `units: {{{name}: {fitting[0]}}}`."
         )
+    elif not np.isfinite([moments.lowest, moments.highest]).all():
+        remedy = "Check the run, and how the file was written."
     else:
         remedy = (
             "For an undeclared fill value, set `missing_value:` for the dataset. If the run did "

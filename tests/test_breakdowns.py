@@ -97,6 +97,39 @@ def test_a_variable_with_no_other_test_still_freezes():
     assert failure(planet("none", 3, 9)[np.arange(36).clip(0, 29)], "rlut") == 2.5
 
 
+@pytest.mark.parametrize("frequency", ["mon", "day"])
+def test_faults_that_saturate_within_weeks_are_found(frequency):
+    sound = planet("none", 2, 9, frequency)
+    grown = 1 - np.exp(-12 * np.arange(len(sound)) / PER_YEAR[frequency])[:, None, None]
+    for fault in (15, -15, 10 * np.cos(COLUMN * np.pi / 2)):
+        assert failure(sound + grown * fault, frequency=frequency) < 0.1
+
+
+def test_the_last_days_count_before_any_month_shows_them():
+    maps = planet("none", 2, 9, "day")
+    maps[-3:] += 40
+    assert failure(maps, frequency="day") == 727 / 365
+
+
+def test_a_run_that_stalls_or_alternates_has_failed():
+    maps, step = planet("none", 2, 9, "day"), np.arange(730)
+    assert failure(maps[np.where(abs(step - 420) < 21, 400, step)], frequency="day") == 401 / 365
+    assert failure(maps[np.where(step < 700, step, 700 + step % 2)], frequency="day") == 702 / 365
+
+
+def test_a_drift_that_returns_is_dated_to_its_start():
+    excursion = 25 * np.sin(np.pi * (np.arange(-24, 96) / 72).clip(0, 1))[:, None, None]
+    assert 2 <= failure(planet("none", 10, 99) + excursion) < 2.2
+
+
+def test_a_masked_level_fails_when_its_gaps_spread():
+    maps = planet("none", 10, 99)
+    maps[:, 7:9, 5:8] = np.nan
+    assert failure(maps, "ta-850") is None
+    maps[72:, :, :9] = np.nan
+    assert failure(maps, "ta-850") == 6
+
+
 def test_a_fault_that_lasts_a_year_counts_though_the_run_recovers():
     maps = planet("none", 12, 99)
     maps[36:60] += 5 * (-1) ** (ROW + COLUMN)
@@ -170,9 +203,12 @@ def test_a_scored_variable_that_is_not_watched_is_set_against_its_first_year():
     broken = changed(sound, "va200", planet("checkerboard", 12, 4) - 280)
     results = score(broken, sound, only=["mean_climate", "stability"], period="2008-2009")
     assert row(results, "stable").value == 0
+    assert row(results, "unstable_from").value == 2003  # until when it is known to be sound
 
 
-@pytest.mark.parametrize(("start", "value"), [(0, 1e10), (60, 1e10), (60, np.inf), (60, 500)])
+@pytest.mark.parametrize(
+    ("start", "value"), [(0, 1e10), (60, 1e10), (60, np.inf), (60, 500), (0, 700)]
+)
 def test_unchecked_values_are_not_stable_for_that(start, value):
     tas = planet("none", 12, 99)
     tas[start:] += value

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+import xarray as xr
 from builders import changed, climate, notes, row, score, write
 
 import earthmark
 from earthmark.grids import Grid
-from earthmark.pipelines.diagnostics.enso import detrended_anomalies
+from earthmark.pipelines.diagnostics.enso import detrended_anomalies, nino34_temperature
 
 GRID = Grid.regular(5)
 ON_GRID = {"lat": GRID.lat, "lon": GRID.lon, "years": range(2001, 2009)}
@@ -73,3 +74,16 @@ def test_a_run_that_only_drifts_has_no_amplitude():
     assert row(results, "index_std_ratio", "Nino34", "monthly").value < 1e-3
     assert "regression_cor" not in set(results.metrics.statistic)
     assert results.figure("enso").axes
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(73, 144), (91, 180), (181, 360)])
+def test_the_box_is_the_same_on_a_grid_whose_cells_straddle_its_edges(rows, columns):
+    """The mean of cos(9φ) from 5°S to 5°N is sin(π/4) / (π/4), but for the cosine of latitude.
+
+    Cells of 2.5° that are chosen by their centres are 6 % off. The slope within them leaves 2 %.
+    """
+    lat, lon = np.linspace(-90, 90, rows), np.arange(columns) * 360 / columns
+    field = np.cos(np.radians(9 * lat))[None, :, None] + 0 * lon
+    sst = xr.DataArray(field, {"time": [0], "lat": lat, "lon": lon})
+    damping = np.sinc(9 * (lat[1] - lat[0]) / 360)  # of cell means
+    assert nino34_temperature(sst * damping).item() == pytest.approx(0.9003, rel=0.025)

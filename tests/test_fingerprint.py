@@ -10,6 +10,7 @@ from builders import LAT, LON, changed, climate, notes, on_two_nodes, work, writ
 from scipy import stats
 
 import earthmark
+from earthmark.errors import LimitBreached
 from earthmark.grids import COMMON_GRID
 from earthmark.models.anomalies import day_means, remove_global_mean, seasonal_cycle
 from earthmark.models.classifier import Classifier
@@ -117,6 +118,13 @@ def test_classify_ends_a_rollout_where_another_of_its_variables_fails():
         write(rollout, "run.nc"), "out/classifiers/logistic.global_mean.safetensors", report=False
     )
     assert set(verdict.metrics.end) == {2001}
+
+    rollout["tas"] = (rollout.tas + np.inf).assign_attrs(units="K")
+    with pytest.warns(LimitBreached, match="blew up"):
+        verdict = earthmark.classify(
+            write(rollout, "run.nc"), "out/classifiers/logistic.global_mean.safetensors"
+        )
+    assert verdict.metrics.empty
 
 
 def test_the_mean_bias_is_of_all_training_days_and_counts_an_ensemble_once():

@@ -55,11 +55,26 @@ def test_a_reference_that_ends_early_is_not_the_models_fault():
         (months(0, 12), "2001-01 to 2010-12"),
         (months(24), "2001-01 to 2001-12"),
         (TRUTH.drop_isel(time=range(48, 60)), "2004-01 to 2004-12"),
+        (blank(TRUTH, np.arange(144)[:, None, None] < 100), "2001-01 to 2008-04"),
     ],
-    ids=["ends early", "ends in its first year", "ends before", "starts late", "has a gap"],
+    ids=[
+        "ends early",
+        "ends in its first year",
+        "ends before",
+        "starts late",
+        "has a gap",
+        "is blank",
+    ],
 )
 def test_a_run_must_last_through_the_period(part, lacks, limit):
     assert lacks in run(part, period="2001-2010", require=[limit]).breaches[0]
+
+
+@pytest.mark.parametrize(("steps", "said"), [(slice(6, None), "before"), (slice(-5), "after")])
+def test_and_through_its_first_and_last_days(steps, said):
+    daily = climate(years=[2001], frequency="day")
+    (breach,) = run(daily.isel(time=steps), truth=daily, period="2001", require=[RMS]).breaches
+    assert f"lacks tas {said} 2001-" in breach
 
 
 def test_partial_accepts_a_short_run():
@@ -81,10 +96,7 @@ def test_a_short_member_is_a_breach_and_does_not_cut_the_mean():
     mean = row(results, "bias_xy", member="mean")
     assert (mean.value, mean.start, mean.end) == (pytest.approx(2, abs=0.01), 2000, 2011)
     assert row(results, "bias_xy", member="r3").value == pytest.approx(0.154, abs=0.01)
-    assert [breach.split(" for ")[0] for breach in results.breaches] == [
-        "model r3 lacks tas",
-        "model r3 lacks values",
-    ]
+    assert results.breaches == ["model r3 lacks tas for 2001-01 to 2011-12, of 2001-2011."]
 
 
 def test_members_that_start_a_month_apart_all_count():
@@ -109,8 +121,9 @@ def test_a_member_that_stable_until_drops_is_a_breach(limit):
         ((LAT > 50)[:, None], {"region": "SHEX"}, ""),
         ((LAT > 50)[:, None], {}, ""),
         (np.outer(np.arange(144) % 12 == 6, LAT > 50)[..., None], {"region": "NHEX"}, "only 41%"),
+        (np.outer(abs(np.arange(144) - 50) < 24, LAT > 50)[..., None], {"region": "NHEX"}, "41%"),
     ],
-    ids=["that region", "another", "the globe", "in July"],
+    ids=["that region", "another", "the globe", "in July", "in four years"],
 )
 def test_a_region_that_is_mostly_missing_is_a_breach(gap, limit, said):
     """sin 45° − sin 30° is 41 % of 1 − sin 30°."""
@@ -166,6 +179,16 @@ def test_a_run_that_blew_up_at_once_has_status_3_and_a_report(command, diagnosti
     assert earthmark.Results.open("out").unscored == {"M": ["mean_climate"]}
 
 
+@pytest.mark.parametrize("only", ["mean_climate", ()])
+def test_nor_does_a_rollout_that_was_stopped_when_it_blew_up(only):
+    rollout = climate(years=[2001], frequency="day").isel(time=slice(100))
+    with pytest.raises(earthmark.EarthmarkError, match="no whole year in common"):
+        score(rollout, TRUTH, only=only)
+    rollout.tas[0, 3, 3], rollout.tas[1:] = 900, np.nan
+    (breach,) = score(rollout, TRUTH, only=only).breaches
+    assert "blew up, and is stable only before 2001-01-01" in breach
+
+
 def test_wrong_units_are_not_called_a_blow_up():
     results = run(changed(TRUTH, "tas", TRUTH.tas - 273.15), require=[RMS])
     assert "would fit degC" in results.breaches[0]
@@ -194,6 +217,7 @@ def test_a_share_of_stable_members_may_be_asked_for():
         ({"variables": ["tas", "pr"]}, "`variables` has pr, which matches nothing"),
         ({"member_dimension": "run"}, "unknown dimension 'run'"),
         ({"healpix": "ring"}, "`healpix` is set, but"),
+        ({"step": "6hr"}, "`step` is 6hr, but the files' own dates give mon"),
         ({"grid_label": "gn"}, "unknown grid_label 'gn'"),
     ],
 )
@@ -204,9 +228,17 @@ def test_a_setting_that_matches_nothing_is_an_error(settings, said):
         earthmark.open("run", **settings)
 
 
-def test_so_is_a_variable_that_stability_cannot_watch():
-    with pytest.raises(StudyError, match="no model has ua-200, only tas"):
-        run(TRUTH, diagnostics={"stability": {"variables": "ua-200"}})
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"variables": ["tas", "ua-200"]}, "no model has ua-200, only tas"),
+        ({"against": "truth"}, "uses no reference"),
+        ({"period": "1950-1960"}, "no model has dated steps in the period"),
+    ],
+)
+def test_so_is_one_of_stability(settings, said):
+    with pytest.raises(StudyError, match=said):
+        run(TRUTH, diagnostics={"stability": settings})
 
 
 def test_so_is_a_name_in_select():

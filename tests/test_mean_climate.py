@@ -94,14 +94,17 @@ def test_annual_means_are_of_the_months_that_both_sides_have():
         assert row(results, "rmsc_xy", "NHEX").value < 1e-3
 
 
+@pytest.mark.parametrize("name", ["tas", "ta500"])
 @pytest.mark.parametrize("gap", ["months", "cells"])
-def test_a_trend_is_no_bias_where_the_reference_has_gaps(gap):
+def test_a_trend_is_no_bias_where_the_reference_has_gaps(gap, name):
     truth = climate(years=range(2000, 2010))
     step = np.arange(120)[:, None, None]
     truth = changed(truth, "tas", truth.tas + step / 30)
     absent = (step < 48) & ((step % 12 == 6) if gap == "months" else (LAT[:, None] < -30))
     observed = changed(truth, "tas", np.where(absent, np.nan, truth.tas))
-    results = score(changed(truth, "tas", truth.tas + 0.5), observed)
+    results = score(
+        changed(truth, "tas", truth.tas + 0.5).rename(tas=name), observed.rename(tas=name)
+    )
     for season in ("ann", "jul"):
         assert row(results, "rms_xy", "SHEX", season).value == pytest.approx(0.5, abs=1e-4)
 

@@ -19,6 +19,7 @@ MIN_SPREAD = 1e-3  # K; an index that varies less is rounding error
 
 @dataclass(frozen=True)
 class Nino34(Statistic):
+    version = 2
     keeps_time = True
 
     def reduce(self, field: xr.DataArray) -> xr.Dataset:
@@ -26,8 +27,9 @@ class Nino34(Statistic):
 
 
 def nino34_temperature(sst: xr.DataArray) -> xr.DataArray:
+    """The mean over the box, in which a cell on its edge counts by the part that is inside."""
     grid = Grid.of(sst)
-    weights = grid.areas * NINO34.mask(grid) * NINO34.is_covered(grid)
+    weights = NINO34.areas(grid) * NINO34.is_covered(grid)
     return regional_means(sst, {"Nino34": weights}).isel(region=0, drop=True)
 
 

@@ -12,9 +12,15 @@ from earthmark.errors import Unsuitable
 from earthmark.grids import COMMON_GRID, Floats
 from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
-from earthmark.pipelines.measures import area_mean, compare, coverage_notes, regional_coverage
+from earthmark.pipelines.measures import (
+    Coverage,
+    area_mean,
+    compare,
+    coverage_notes,
+    regional_coverage,
+)
 from earthmark.pipelines.statistics import ALWAYS_ALOFT, Climatology, MonthlyMaps
-from earthmark.regions import Box, Mask, is_land, land_fraction
+from earthmark.regions import Box, is_land, land_fraction
 from earthmark.variables import split_level
 
 SEASONS = {"djf": [11, 0, 1], "mam": [2, 3, 4], "jja": [5, 6, 7], "son": [8, 9, 10]}
@@ -124,11 +130,30 @@ def in_shared_years(model: xr.Dataset, reference: xr.Dataset) -> tuple[xr.Datase
     return cut(model), cut(reference)
 
 
-def expected_cells(variable: str) -> Mask | bool:
-    """The cells that a complete field has: the open sea, if it may be absent from the land."""
-    if variable in ("tos", "siconc") or (split_level(variable)[1] or 0) > ALWAYS_ALOFT:
-        return land_fraction(COMMON_GRID) < 0.01
-    return True
+def meets_ground(variable: str) -> bool:
+    return (split_level(variable)[1] or 0) > ALWAYS_ALOFT
+
+
+def _coverage(model: xr.Dataset, reference: xr.Dataset, variable: str) -> dict[str, Coverage]:
+    """Of each region by the climatologies, and of the reference in the model's worst month.
+
+    A field that may be absent from the land is expected only on the open sea.
+    """
+    is_marine = variable in ("tos", "siconc") or meets_ground(variable)
+    expected = land_fraction(COMMON_GRID) < 0.01 if is_marine else True
+    ours, theirs = (side.climatology.notnull().values for side in (model, reference))
+    usual = regional_coverage(ours & theirs, theirs, region_weights(), expected)
+    if "maps" not in model or (ours := model.maps.notnull().values).all():
+        return usual
+    if "maps" in reference and np.array_equal(model.time.dt.year, reference.time.dt.year):
+        theirs = reference.maps.notnull().values
+    # Months with no values at all are a matter of time, and not of area.
+    theirs = np.resize(theirs, ours.shape) & ours.any((1, 2), keepdims=True)
+    worst = regional_coverage(ours & theirs, theirs, region_weights())
+    return {
+        region: own._replace(of_reference=worst.get(region, own).of_reference)
+        for region, own in usual.items()
+    }
 
 
 def resampled_errors(
@@ -160,7 +185,8 @@ def resampled_errors(
 
 def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Scores:
     """Score one `Climatology` against another. If both have `MonthlyMaps`, errors get intervals."""
-    if split_level(variable)[1] is None:  # a level's gaps are the ground, and PMP leaves those
+    coverage = _coverage(model, reference, variable)
+    if not meets_ground(variable):  # whose gaps PMP leaves as they are
         model, reference = in_shared_years(model, reference)
     notes, units, sides = [], model.climatology.units, (model.climatology, reference.climatology)
     m, o = annual_and_monthly_maps(*sides)
@@ -198,9 +224,6 @@ def mean_climate(model: xr.Dataset, reference: xr.Dataset, variable: str) -> Sco
                     metrics[place] = metrics[place]._replace(
                         replicates=values, scale="signed" if name == "bias_xy" else "positive"
                     )
-    coverage = regional_coverage(
-        ~np.isnan(m - o)[months], ~np.isnan(o[months]), region_weights(), expected_cells(variable)
-    )
     return Scores(list(metrics.values()), fields, notes, coverage)
 
 

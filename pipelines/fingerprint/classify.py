@@ -23,6 +23,7 @@ from earthmark.pipelines.plan import Plan, read_catalogs, screen_rollout
 from earthmark.pipelines.reduce import reduce_all
 from earthmark.pipelines.results import Findings, Results, claim_folder
 from earthmark.pipelines.runner import conclude
+from earthmark.pipelines.spans import member_of
 from earthmark.regions import is_land
 from earthmark.store import CLAIMS, Store, make_key
 from earthmark.study import Study
@@ -99,8 +100,12 @@ def _days(
     array: Array, years: Years, classifier: Classifier, holdings: Holdings, ledger: Ledger
 ) -> Days:
     slots, cycle = holdings.slots(array), None
-    slots = slots[np.isin(array.timeline.years(slots), years)]
+    if slots.size:
+        slots = slots[np.isin(array.timeline.years(slots), years)]
     if not slots.size:
+        if breakdown := holdings.screening.cut_at(member_of(array)):
+            ledger.ruined[member_of(array)] = breakdown.describe(*member_of(array))
+            raise Unsuitable(ledger.ruined[member_of(array)])
         raise Unsuitable(f"{array.dataset} has no whole day of {array.record.variable}.")
     if array.frequency != "day":
         maps = "monthly means" if array.frequency == "mon" else "single maps"
