@@ -1,9 +1,10 @@
-"""How cells and regridding damp short waves, and how that is undone for a spectrum."""
+"""How cells and regridding damp short waves, and how that is undone."""
 
 import functools
 from dataclasses import dataclass
 
 import numpy as np
+import xarray as xr
 from scipy import sparse
 
 from earthmark.grids import Floats, Grid, regrid_values
@@ -54,14 +55,23 @@ class Cells:
         return amplitude**2
 
 
-def restore(maps: Floats, source: Grid, stored: Grid) -> Floats:
+def source_grid(field: xr.DataArray) -> Grid | None:
+    """The grid of a field's files, if ingest has regridded it from another."""
+    if "source_rows" not in field.attrs:
+        return None
+    rows, columns = (field.attrs[f"source_{axis}"].reshape(-1, 3) for axis in ("rows", "columns"))
+    return Grid(rows[:, 0], columns[:, 0], rows[:, 1:], columns[:, 1:])
+
+
+def restore(maps: Floats, source: Grid, stored: Grid, widen: bool = False) -> Floats:
     """The values that `source` had at the centres of `stored`, from maps regridded between them.
 
     Conservative regridding damps short waves. Unless the cells nest, it also shifts each value
     by a different distance, which turns the gradients of long waves into short ones.
-    Cells beside a gap or a pole stay as they are.
+    Cells beside a gap or a pole stay as they are. With `widen`, the values are the means over
+    the stored cells where those are larger, as a model on the stored grid would give them.
     """
-    rows, columns = _stencils(source, stored)
+    rows, columns = _stencils(source, stored, widen)
     restored = np.empty_like(maps)
     for values, result in zip(maps, restored, strict=True):
         result[:] = values + rows @ values
@@ -71,15 +81,15 @@ def restore(maps: Floats, source: Grid, stored: Grid) -> Floats:
 
 
 @functools.lru_cache(maxsize=8)
-def _stencils(source: Grid, stored: Grid) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _stencils(source: Grid, stored: Grid, widen: bool) -> tuple[sparse.csr_array, sparse.csr_array]:
     """For each axis, the matrix that gives what `restore` adds."""
     one, all_lats, all_lons = np.zeros(1), np.array([[-90.0, 90.0]]), np.array([[0.0, 360.0]])
     column = [Grid(g.lat, one, g.lat_bounds, all_lons) for g in (source, stored)]
     row = [Grid(one, g.lon, all_lats, g.lon_bounds) for g in (source, stored)]
-    return _stencil(0, *column), _stencil(1, *row)
+    return _stencil(0, *column, widen=widen), _stencil(1, *row, widen=widen)
 
 
-def _stencil(axis: int, source: Grid, stored: Grid) -> sparse.csr_array:
+def _stencil(axis: int, source: Grid, stored: Grid, *, widen: bool) -> sparse.csr_array:
     """Each cell's weights, fitted by least squares to waves that are regridded as the maps were."""
     before, after = ((grid.lat, grid.lon)[axis] for grid in (source, stored))
     nyquist = 180 / max(source.spacing[axis], stored.spacing[axis])
@@ -92,7 +102,11 @@ def _stencil(axis: int, source: Grid, stored: Grid) -> sparse.csr_array:
 
     regridded = regrid_values(waves(before).reshape(-1, *source.shape), source, stored)
     regridded = regridded.reshape(-1, after.size)
-    errors = waves(after) - regridded
+    wanted = waves(after)
+    if widen:
+        gain = np.sinc(k / nyquist / 2) / np.sinc(k * source.spacing[axis] / 360)
+        wanted *= np.vstack([gain, gain])
+    errors = wanted - regridded
     matrix = np.zeros((after.size, after.size), np.float32)
     for cell in range(REACH, after.size - REACH) if axis == 0 else range(after.size):
         near = (cell + np.r_[-REACH:0, 1 : REACH + 1]) % after.size

@@ -6,20 +6,16 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import helmert
 
+from earthmark.averages import ratio
 from earthmark.grids import Floats, Grid
-from earthmark.pipelines import harmonics, jackknife
+from earthmark.pipelines import harmonics, jackknife, splines
 from earthmark.pipelines.damping import KM_PER_DEGREE, Cells, Spacing
-from earthmark.pipelines.spectra_tiles import LONGEST, in_band
+from earthmark.pipelines.spectra_tiles import LONGEST, REGIONS, in_band
 
 EQUATOR = 360 * KM_PER_DEGREE
 ZONES = ((0, 20), (20, 60))
-# Each region's limits, and the zones that it has in the north and in the south.
-REGIONS = {
-    "60S60N": ((-60, 60), [[1, 1], [1, 1]]),
-    "20N60N": ((20, 60), [[0, 0], [1, 0]]),
-    "20S20N": ((-20, 20), [[1, 1], [0, 0]]),
-    "60S20S": ((-60, -20), [[0, 0], [0, 1]]),
-}
+POLAR = 65  # degrees of latitude, beyond which any gap is filled
+MAX_FILLED = 0.005  # of the area between those latitudes
 DIMS = {
     "by_degree": ("part", "degree"),
     "coupling": ("part", "zone", "degree", "other_degree"),
@@ -35,9 +31,10 @@ def sizes(grid: Grid) -> dict[str, int]:
 def year_spectra(months: Floats, grid: Grid) -> list[Floats]:
     """The arrays of DIMS for maps of (month, day, lat, lon), whose parts are weather and total.
 
-    A day with a gap is left out, and all is missing if a month has under two whole days.
+    A day with a gap that cannot be filled is left out, and all is missing if a month has under
+    two other days.
     """
-    whole = np.isfinite(months.sum((-2, -1)))
+    whole, gaps = _days_and_gaps(months, grid)
     counts = whole.sum(1)
     if counts.min() < 2:
         size = sizes(grid) | {"part": 2}
@@ -47,6 +44,8 @@ def year_spectra(months: Floats, grid: Grid) -> list[Floats]:
     departures = np.split(maps[12:], np.cumsum(counts - 1)[:-1])
     for month, count in enumerate(counts):
         days = months[month, whole[month]]
+        if gaps.any():
+            splines.fill(days, gaps, grid)
         first = days[0].copy()
         days -= first  # which, like the next line, saves single precision its digits
         maps[month] = first - first.mean() + days.mean(0)
@@ -57,8 +56,26 @@ def year_spectra(months: Floats, grid: Grid) -> list[Floats]:
     return [np.stack([weather, share * weather + means]) / 12 for weather, means in found]
 
 
+def _days_and_gaps(months: Floats, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """The days to use, as (month, day), and the cells to fill on all of them, as (lat, lon).
+
+    Days are taken from the fullest down, while their gaps together are within MAX_FILLED.
+    """
+    used, gaps = np.isfinite(months.sum((-2, -1))), np.zeros(grid.shape, bool)
+    if used.all():
+        return used, gaps
+    areas = grid.areas[:, 0] * (abs(grid.lat) < POLAR)
+    areas = areas / areas.sum() / grid.lon.size
+    blank = ~np.isfinite(months).reshape(-1, *grid.shape)
+    shares = np.count_nonzero(blank, -1) @ areas
+    for day in np.argsort(shares)[: np.count_nonzero(shares <= MAX_FILLED)]:
+        if np.count_nonzero(gaps | blank[day], -1) @ areas <= MAX_FILLED:
+            used.flat[day], gaps = True, gaps | blank[day]
+    return used, gaps
+
+
 def has_harmonics(side: xr.Dataset) -> bool:
-    """Whether a side covers the globe with no gaps, in at least half of its years."""
+    """Whether a side covers the globe, once filled, in at least half of its years."""
     return "by_degree" in side and np.isfinite(side.by_degree.values[:, 0, 0]).mean() >= 0.5
 
 
@@ -95,16 +112,26 @@ class GlobalSpectra:
 
         The cell means of such a sum are not: their damping varies with latitude.
         """
+        return self._remainder < 1e-7
+
+    @property
+    def is_spectral(self) -> bool:
+        """Whether the maps are truncated or nearly such sums, as a spectral model's rounded are."""
+        return self.truncation > 0 or self._remainder < 1e-4
+
+    @property
+    def _remainder(self) -> float:
+        """The weather's variance that no degree holds, over that of waves under six cells."""
         cell = KM_PER_DEGREE * max(self.cells.stored)
         small = self._power[_wavelengths(self.degrees) < 6 * cell].sum()
-        return bool(np.nanmean(self.side.remainder.values[:, 0]) < 1e-7 * small)
+        return float(ratio(np.nanmean(self.side.remainder.values[:, 0]), small))
 
     @property
     def truncation(self) -> float:
-        """The wavelength in km at which the power drops a hundredfold for good, or else 0."""
+        """The wavelength in km at which the power drops tenfold for good, or else 0."""
         power = self._power
         beyond = np.maximum.accumulate(power[::-1])[::-1]
-        (drops,) = np.nonzero(beyond[11:] < 0.01 * power[10:-1])
+        (drops,) = np.nonzero(beyond[11:] < 0.1 * power[10:-1])
         return float(_wavelengths(10 + drops[-1])) if drops.size else 0.0
 
     def waves(self, shortest: float, longest: float) -> tuple[Floats, Floats]:
@@ -113,7 +140,7 @@ class GlobalSpectra:
 
     def variance(self, region: str, part: int, shortest: float, longest: float) -> Floats:
         """A band that reaches 0 km goes on to the corners of the wavenumbers that `limit` holds."""
-        (limits, _), degrees = REGIONS[region], self.degrees
+        limits, degrees = REGIONS[region], self.degrees
         reach = _reach(self.limit, limits)
         inside = in_band(_wavelengths(degrees), shortest, longest) & (degrees <= reach)
         yearly = self._filtered(self.side.coupling.values[:, part], region, inside[None])[:, 0]
@@ -138,7 +165,7 @@ class GlobalSpectra:
 
     def _filtered(self, coupling: Floats, region: str, filters: np.ndarray) -> Floats:
         """The region's variance as (year, filter), with each degree's amplitude times a filter."""
-        north = filters / np.sqrt(self._damping(self.degrees, REGIONS[region][0]))
+        north = filters / np.sqrt(self._damping(self.degrees, REGIONS[region]))
         both = np.stack([north, north * (-1) ** self.degrees]).astype(np.float32)
         return np.einsum(
             "yzhfl,hfl,zh->yf", both @ coupling[:, :, None], both, _areas(region), dtype=float
@@ -154,7 +181,8 @@ class GlobalSpectra:
 
 def _areas(region: str) -> Floats:
     """The share of a region that each zone is, as (zone, hemisphere)."""
-    areas = np.diff(np.sin(np.radians(ZONES))) * REGIONS[region][1]
+    edges = np.stack([ZONES, np.negative(ZONES)], 1).clip(*REGIONS[region])
+    areas = np.ptp(np.sin(np.radians(edges)), axis=-1)
     return areas / areas.sum()
 
 

@@ -66,21 +66,25 @@ def on_one_grid(model: Spectra, reference: Spectra) -> bool:
 def _points_or_means(model: Spectra, reference: Spectra) -> tuple[Spectra, Spectra]:
     """The two sides, each taken to hold point samples or cell means. Files rarely say which.
 
-    A sum of harmonics is points. Two sides on one grid are alike, unless just one is such a sum.
-    Otherwise the first guess stands, unless it tilts the ratio of power across the small scales
-    and another choice makes that level. The size of the ratio has no say.
+    A sum of harmonics is points. Two sides on one grid are alike, unless just one is spectral,
+    which is then points. Otherwise the first guess stands, unless it tilts the ratio of power
+    across the small scales and another choice makes that level. The size of the ratio has no say.
     """
+    one_grid = on_one_grid(model, reference)
+
+    def points(side: Spectra) -> bool:
+        return side.is_spectral if one_grid else side.holds_points
 
     def choices(side: Spectra, means: bool) -> list[Spectra]:
-        kinds = [False] if side.holds_points else [means, not means]
+        kinds = [False] if points(side) else [means, not means]
         return [replace(side, cells=replace(side.cells, means=kind)) for kind in kinds]
 
     guesses = model.cells.means, reference.cells.means
-    if on_one_grid(model, reference):
-        means = reference.cells.means and not (model.holds_points or reference.holds_points)
+    if one_grid:
+        means = reference.cells.means and not (points(model) or points(reference))
         guesses = means, means
     pairs = list(itertools.product(choices(model, guesses[0]), choices(reference, guesses[1])))
-    if on_one_grid(model, reference) and model.holds_points == reference.holds_points:
+    if one_grid and points(model) == points(reference):
         return pairs[0]
     tilts, errors = np.transpose([_tilt(*pair) for pair in pairs])
     best = np.argmin(abs(tilts))

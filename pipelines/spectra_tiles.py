@@ -19,7 +19,7 @@ TILE = 40  # degrees on a side: wide enough for 2000 km, and small enough to fit
 TILE_KM = TILE * KM_PER_DEGREE
 TILE_LATS, TILE_LONS = np.arange(-40, 41, 20), np.arange(0, 360, 20)  # of the centres
 COSINES = np.cos(np.radians(TILE_LATS))[:, None, None]
-REGIONS = {"60S60N": [-40, -20, 0, 20, 40], "20N60N": [40], "20S20N": [0], "60S20S": [-40]}
+REGIONS = {"60S60N": (-60, 60), "20N60N": (20, 60), "20S20N": (-20, 20), "60S20S": (-60, -20)}
 LONGEST = TILE_KM / 2  # where curves begin: the taper mixes the first ring with all longer waves
 COARSEST = 5.7  # degrees, which admits T21
 DIMS: dict[str, tuple[str, ...]] = {"tiles": ("part", "row", "column", "ky", "kx")}
@@ -38,6 +38,12 @@ def sizes(grid: Grid) -> dict[str, int]:
     """`ky` and `kx` count cycles per tile northward and eastward, up to the grid's limit."""
     ky, kx = map(_count_waves, grid.spacing)
     return {"row": TILE_LATS.size, "column": TILE_LONS.size, "ky": ky, "kx": kx}
+
+
+def rows_in(region: str) -> np.ndarray:
+    """Whether each row of tiles lies wholly in a region."""
+    south, north = REGIONS[region]
+    return (south <= TILE_LATS - TILE / 2) & (north >= TILE_LATS + TILE / 2)
 
 
 def _count_waves(spacing: float) -> int:
@@ -135,7 +141,7 @@ class TileSpectra:
     limit: Spacing  # only waves that cells of this size hold are counted
     shared: np.ndarray
 
-    holds_points = False  # tiles cannot show it
+    holds_points = is_spectral = False  # tiles cannot show it
     truncation = 0.0
 
     @property
@@ -174,7 +180,7 @@ class TileSpectra:
         return TILE_KM / k, 2 * np.pi * k**2 * np.tensordot(rings, self._mean_power(region), 3)
 
     def _areas(self, region: str) -> Floats:
-        return self.shared * COSINES[..., 0] * np.isin(TILE_LATS, REGIONS[region])[:, None]
+        return self.shared * COSINES[..., 0] * rows_in(region)[:, None]
 
     def _tiles(self, part: int) -> Floats:
         ky, kx = map(_count_waves, self.limit)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from builders import LAT, LON, changed, climate, notes, row, write
+from builders import LAT, LON, changed, climate, notes, row, score, write
 
 import earthmark
 from earthmark.errors import StudyError
@@ -103,6 +103,21 @@ def test_daily_variability_is_taken_before_regridding():
     model = changed(days, "tas", 280 + 3 * (-1) ** day[:, None, None])
     numbers, _ = called(aimip_variability, model, changed(days, "tas", model.tas + 4 * board))
     assert (numbers["daily_std"], numbers["daily_std-obs"]) == pytest.approx((3, 5), rel=2e-3)
+
+
+@pytest.mark.parametrize("step", [0.47, 0.25])
+def test_daily_variability_is_not_lowered_by_the_regridding_in_ingest(step):
+    """Cell means of a wave of 2°. It must vary as its means over the stored cells of 0.5° do."""
+
+    def wave(step):
+        x = np.arange(step / 2, 15, step)
+        days = climate("tas", [1979], "360_day", "day", lat=x, lon=x)
+        phases = np.pi * np.add.outer(np.arange(360) / 3, np.add.outer(x, x))
+        return changed(days, "tas", 280 + np.cos(phases) * np.sinc(step / 2) ** 2)
+
+    (fields,) = score(wave(step), wave(0.5), only="aimip_variability").datasets("aimip_variability")
+    inner = fields.model_daily_std.squeeze().sel(lat=slice(5, 10), lon=slice(5, 10))
+    assert inner.values == pytest.approx(np.full((2, 2), np.sinc(0.25) ** 2 / np.sqrt(2)), rel=0.01)
 
 
 def test_a_cell_may_lack_a_few_days_but_not_a_season_and_a_mask_is_no_error():

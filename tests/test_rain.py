@@ -276,6 +276,18 @@ def test_a_blank_row_does_not_move_the_power_of_the_mjo():
     assert not theirs
 
 
+@pytest.mark.parametrize("east", [65, 120])
+def test_a_few_blank_cells_keep_the_mjo_ratio_and_more_keep_its_power(east):
+    model = blank(rain(wave(2, 1), range(2001, 2004)), 0, 5, 60, east)
+    ours, theirs = called(mjo, model, rain(wave(1, 1), range(2001, 2004)))
+    assert ours["tropics", "ndjfma", mjo.EOR] == pytest.approx(4, rel=0.01)
+    ratio = "tropics", "ndjfma", "east_west_power_ratio"
+    if east == 65:
+        assert (ours[ratio], theirs[ratio]) == pytest.approx((4, 1), rel=0.01)
+    else:
+        assert ratio not in ours
+
+
 def test_a_blank_does_not_move_a_monsoon():
     """The east of India has its rain in March, and the rest in September."""
     whole = rain(

@@ -83,8 +83,8 @@ def blur(km):
 
 
 def holed(maps):
-    """With a gap that no tile reaches."""
-    return maps.where(maps.lat > -80)
+    """With a gap that no tile reaches, and that is too large to fill."""
+    return maps.where(maps.lat > -60)
 
 
 @functools.cache
@@ -148,6 +148,24 @@ def test_a_planted_band_ratio_is_recovered_in_every_region(name, limits, slope):
     _, scores = compare(weather(slope, band(*limits)), weather(slope))
     found = {m.region: m.value for m in scores.metrics if m.statistic == name}
     assert found == pytest.approx(dict.fromkeys(REGIONS, 0.65), abs=1e-3)
+
+
+@pytest.mark.parametrize("slope", [1, 5])
+@pytest.mark.parametrize("gap", ["cell", "pole row", "cap", "scattered", "moving"])
+def test_small_and_polar_gaps_leave_a_planted_band_ratio(gap, slope):
+    lat, lon, rng = GRID.lat[:, None], GRID.lon, np.random.default_rng(0)
+    blank = {
+        "cell": (lat == 85) & (lon == lon[5]),
+        "pole row": lat == -89,
+        "cap": lat < -72 + 5 * np.sin(np.radians(lon) + rng.normal(0, 0.2, (TIME.size, 1, 1))),
+        "scattered": rng.random(GRID.shape) < 0.003,
+        "moving": rng.random((TIME.size, *GRID.shape)) < 5e-5,
+    }[gap]
+    model = weather(slope, band(1000, 2000)).where(field(blank) == 0)
+    _, scores = compare(model, weather(slope))
+    for name, expected in ("ratio_1000-2000km", 0.65), ("grid_scale_ratio_total", 1):
+        found = [m.value for m in scores.metrics if m.statistic == name]
+        assert found == pytest.approx([expected] * 4, rel=0.012)
 
 
 def test_the_curve_is_the_variance_per_unit_of_log_wavelength():
@@ -217,12 +235,38 @@ def test_a_slight_blur_on_the_references_grid_is_not_put_down_to_its_cells():
     assert compare(means, points)[0]["small_scale_ratio"] == pytest.approx(0.87, abs=0.02)
 
 
+@pytest.mark.parametrize("slope", [3, 5])
+@pytest.mark.parametrize(("last", "south"), [(42, -90), (63, -90), (42, -66)])
+def test_a_rounded_spectral_model_holds_points_on_the_references_grid(last, south, slope):
+    means = power(weather(slope, grid=gaussian(64), last=127, means=True))
+    model = weather(slope, grid=gaussian(64), last=last)
+    model = model.where(model.lat > south)
+    for share in 1, 0.87:
+        found, _ = compare(model.copy(data=model * np.sqrt(share)).round(2), means)
+        assert found["small_scale_ratio"] == pytest.approx(share, abs=0.012)
+
+
+@pytest.mark.parametrize("last", [42, 127])
+def test_means_of_a_steep_spectrum_are_not_taken_for_points(last):
+    means = weather(5, grid=gaussian(64), last=last, means=True).round(2)
+    found, scores = compare(means, truth(5))
+    assert found["small_scale_ratio"] == pytest.approx(1, abs=0.005)
+    assert "values are taken as cell means" in scores.notes[0]
+    if last == 127:
+        points = weather(5, grid=gaussian(64), last=42).round(2)
+        assert compare(means, points)[0]["small_scale_ratio"] == pytest.approx(1, abs=0.005)
+
+
 def test_a_truncation_is_a_fault_only_in_a_model_whose_grid_holds_more():
     truncated = weather(last=42)
-    assert compare(truncated, weather())[0]["small_scale_ratio"] < 0.75
+    found, scores = compare(truncated, weather())
+    assert found["small_scale_ratio"] < 0.75
+    assert scores.fields.model_ratio.min() == pytest.approx(0.1)
     found, scores = compare(weather(), truncated)
     assert found["small_scale_ratio"] == pytest.approx(1, abs=1e-3)
     assert "truncated at 942 km" in scores.notes[0]
+    found, _ = compare(weather(), truncated.where(truncated.lat > -70))
+    assert found["small_scale_ratio"] == pytest.approx(1, abs=0.015)
     assert compare(weather(last=42, seed=1), truncated)[0]["grid_scale_ratio"] == 1
 
 

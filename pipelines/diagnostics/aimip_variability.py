@@ -1,5 +1,6 @@
 """AIMIP's E4: how much the days vary about the mean of their month."""
 
+import functools
 from dataclasses import dataclass
 
 import dask.array
@@ -9,6 +10,7 @@ import xarray as xr
 from earthmark.averages import MIN_COVERAGE, ratio
 from earthmark.grids import COMMON_GRID, Floats, Grid, regrid
 from earthmark.pipelines import aimip
+from earthmark.pipelines.damping import restore, source_grid
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
 from earthmark.pipelines.footprints import PLAIN, covered_alike, steps_present
 from earthmark.pipelines.measures import area_mean
@@ -25,15 +27,19 @@ class DailySpread(Statistic):
     """`daily_spread` on the dataset's own grid, which is then regridded to 2.5°, as in AIMIP.
 
     Regridding the days first would average away the small scales that a blurred model lacks.
+    Ingest's regridding of a finer grid does some of that, which is undone.
     """
 
-    version = 2
+    version = 3
     frequencies = ("day",)
 
     def reduce(self, field: xr.DataArray) -> xr.Dataset:
         stamps, grid = field.time.dt, Grid.of(field)
         months = 12 * stamps.year.values + stamps.month.values
         days = field.transpose("time", "lat", "lon").data
+        if source := source_grid(field):
+            undo = functools.partial(restore, source=source, stored=grid, widen=True)
+            days = dask.array.asarray(days).rechunk({1: -1, 2: -1}).map_blocks(undo, meta=days)
         spread = xr.DataArray(daily_spread(days, months), grid.coords, ("lat", "lon"))
         cover = PLAIN.cover(spread.notnull().data, grid)
         return xr.Dataset(
@@ -97,7 +103,7 @@ DIAGNOSTIC = Diagnostic(
     title="AIMIP E4: daily variability",
     unasked="never",
     unbroken=True,
-    version=2,
+    version=3,
     settings=Settings,
     periods=lambda settings: {"": settings.period},
     needs=lambda variable, _: [Need(DailySpread()), *aimip.ground(variable)],

@@ -12,6 +12,7 @@ from earthmark.errors import Unsuitable
 from earthmark.grids import COMMON_GRID, Floats, regrid
 from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
+from earthmark.pipelines.diagnostics.monsoon_onset import MAX_LACKING
 from earthmark.pipelines.masks import lasting_gaps, without
 from earthmark.pipelines.series import fill_gaps
 from earthmark.pipelines.statistics import Statistic, in_reported_units
@@ -51,10 +52,15 @@ def tropical_rain(pr: xr.DataArray) -> xr.DataArray:
     return _row_mean(belt_rain(pr))
 
 
-def _row_mean(rain: xr.DataArray) -> xr.DataArray:
+def _row_mean(rain: xr.DataArray, gaps: xr.DataArray | None = None) -> xr.DataArray:
+    """The mean of the rows outside lasting `gaps`, where a day has MIN_COVERAGE of them."""
     weights = xr.Variable("lat", BELT.areas[:, 0] / BELT.areas[:, 0].sum())
+    needed = MIN_COVERAGE
+    if gaps is not None and gaps.any():
+        rain, left = without(rain, gaps), xr.dot(~gaps, weights, dim="lat")
+        needed = needed * left.where(left > 0).variable.isel(month=rain.time.dt.month.variable - 1)
     valid = xr.dot(rain.notnull(), weights, dim="lat")
-    means = xr.dot(rain.fillna(0), weights, dim="lat") / valid.where(valid >= MIN_COVERAGE)
+    means = xr.dot(rain.fillna(0), weights, dim="lat") / valid.where(valid >= needed)
     return means.assign_attrs(rain.attrs)
 
 
@@ -90,9 +96,17 @@ def band_powers(spectra: Floats) -> Floats:
 
 
 def mjo(model: xr.DataArray, reference: xr.DataArray) -> Scores:
-    """Score one result of `belt_rain` against another, over the cells that both have."""
+    """Score one result of `belt_rain` against another, over the cells that both have.
+
+    The reference has one set of powers for all models, so it keeps the few cells that a model
+    lacks. If those are over MAX_LACKING of the belt, it loses them, and only EOR is given.
+    """
     ours, theirs = lasting_gaps(model), lasting_gaps(reference)
-    model, reference = (_row_mean(without(rain, ours | theirs)) for rain in (model, reference))
+    if 1 - _share(ours | theirs) < MIN_COVERAGE:
+        raise Unsuitable(f"it needs rain all around 10°S-10°N, in {MIN_COVERAGE:.0%} of the cells.")
+    lacking = _share(ours & ~theirs) > MAX_LACKING
+    model = _row_mean(model, ours | theirs)
+    reference = _row_mean(reference, ours | theirs if lacking else theirs)
     metrics: list[Metric] = []
     spectra, notes = {}, []
     for season in FIRST_MONTHS:
@@ -102,8 +116,7 @@ def mjo(model: xr.DataArray, reference: xr.DataArray) -> Scores:
             spectra[season] = [side.mean(0) for side in sides]
         else:
             notes.append(f"{season} is skipped, since one year holds no whole winter")
-    if (ours & ~theirs).any():
-        # The reference has one set of powers for all models, which must be of all its cells.
+    if lacking:
         metrics = [metric for metric in metrics if metric.statistic == EOR]
         notes.append(
             "the model lacks cells in 10°S-10°N that the reference has, so only its power over "
@@ -120,6 +133,11 @@ def mjo(model: xr.DataArray, reference: xr.DataArray) -> Scores:
         {"season": list(spectra), "frequency": CYCLES / SEGMENT, "wavenumber": WAVENUMBERS},
     )
     return Scores(metrics, fields, notes)
+
+
+def _share(gaps: xr.DataArray) -> float:
+    """The share of the belt's cells that is blank, in the month with the most."""
+    return float(gaps.mean(("lat", "lon")).max())
 
 
 def _metrics(season: str, model: Floats, reference: Floats) -> Iterator[Metric]:
@@ -154,7 +172,7 @@ DIAGNOSTIC = Diagnostic(
     score=lambda model, reference, *_: mjo(model.rain, reference.rain),
     headline={"statistic": ["east_west_power_ratio", EOR]},
     unbroken=True,
-    version=2,
+    version=3,
     grade=Grade(
         "east_west_power_ratio",
         "the east/west power ratio over the observed one",

@@ -15,7 +15,7 @@ from earthmark.averages import ratio
 from earthmark.errors import Unsuitable
 from earthmark.grids import Floats, Grid, is_gaussian
 from earthmark.pipelines import harmonics, spectra_global, spectra_tiles
-from earthmark.pipelines.damping import KM_PER_DEGREE, Spacing, restore
+from earthmark.pipelines.damping import KM_PER_DEGREE, Spacing, restore, source_grid
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
 from earthmark.pipelines.measures import Coverage
 from earthmark.pipelines.spectra_pairs import (
@@ -26,7 +26,7 @@ from earthmark.pipelines.spectra_pairs import (
     paired_spectra,
     small_scales,
 )
-from earthmark.pipelines.spectra_tiles import COARSEST, REGIONS, TILE_KM, TILE_LATS, TileSpectra
+from earthmark.pipelines.spectra_tiles import COARSEST, TILE_KM, TileSpectra, rows_in
 from earthmark.pipelines.statistics import Statistic
 from earthmark.variables import reported_units
 
@@ -35,10 +35,12 @@ BANDS = ((1000, 2000), (500, 1000), (250, 500))  # km
 WEATHER, TOTAL = 0, 1  # along `part`
 # Of the small scales' variance. A truncated field has only rounding errors at the grid scale.
 NEGLIGIBLE = 1e-4
+LEAST_DRAWN = 0.1  # of the ratio's curve, whose axis a truncation would stretch
 
 
 @dataclass(frozen=True)
 class SpatialPower(Statistic):
+    version = 2
     frequencies = ("day",)
 
     def reduce(self, field: xr.DataArray) -> xr.Dataset:
@@ -52,7 +54,7 @@ def spatial_power(field: xr.DataArray) -> xr.Dataset:
     itself. A global field has tiles as well as harmonics, since its other side may have gaps.
     """
     grid, clock = Grid.of(field), field.time.dt
-    source, mesh = _source_grid(field) or grid, field.attrs.get("mesh_spacing")
+    source, mesh = source_grid(field) or grid, field.attrs.get("mesh_spacing")
     units, factor = reported_units(str(field.name))
     years = np.unique(clock.year.values)
     maps = dask.array.asarray(field.transpose("time", "lat", "lon").data)
@@ -79,14 +81,6 @@ def spatial_power(field: xr.DataArray) -> xr.Dataset:
         "gaussian": int(is_gaussian(source.lat)),
     }
     return xr.Dataset(variables, {"year": years}, attrs)
-
-
-def _source_grid(field: xr.DataArray) -> Grid | None:
-    """The grid of a field's files, if ingest has regridded it from another."""
-    if "source_rows" not in field.attrs:
-        return None
-    rows, columns = (field.attrs[f"source_{axis}"].reshape(-1, 3) for axis in ("rows", "columns"))
-    return Grid(rows[:, 0], columns[:, 0], rows[:, 1:], columns[:, 1:])
 
 
 def _take_days(maps: dask.array.Array, wanted: np.ndarray) -> dask.array.Array:
@@ -131,7 +125,8 @@ def spatial_spectra(model: xr.Dataset, reference: xr.Dataset) -> Scores:
         raise Unsuitable("the reference has no weather: its patterns are the same every day.")
     fields = _curves(m, o, reference.units)
     metrics = [metric for region in m.regions for metric in _metrics(region, m, o, fields)]
-    return Scores(metrics, fields, list(_notes(m, o, fields)), _coverage(m))
+    drawn = fields.assign(model_ratio=fields.model_ratio.clip(LEAST_DRAWN, keep_attrs=True))
+    return Scores(metrics, drawn, list(_notes(m, o, fields)), _coverage(m))
 
 
 def _coverage(spectra: Spectra) -> dict[str, Coverage]:
@@ -142,7 +137,7 @@ def _coverage(spectra: Spectra) -> dict[str, Coverage]:
     if not isinstance(spectra, TileSpectra):
         return {}
     return {
-        region: Coverage(float(spectra.shared[np.isin(TILE_LATS, REGIONS[region])].mean()), 1)
+        region: Coverage(float(spectra.shared[rows_in(region)].mean()), 1)
         for region in spectra.regions
     }
 
@@ -196,7 +191,7 @@ def _curve_ratio(region: str, model: Spectra, reference: Spectra) -> tuple[Float
     (wavelengths, m), (_, o) = (
         _curve(region, side, side.limit, reference.truncation) for side in (model, reference)
     )
-    return wavelengths, ratio(m, o).clip(NEGLIGIBLE)
+    return wavelengths, ratio(m, o)
 
 
 def _curves(model: Spectra, reference: Spectra, units: str) -> xr.Dataset:
@@ -219,7 +214,8 @@ def _curves(model: Spectra, reference: Spectra, units: str) -> xr.Dataset:
         "long_name": "Variance of daily weather over the reference's",
         "units": "1",
         "scale": "log",
-        "caption": "The effective resolution is where a curve first falls through 0.5.",
+        "caption": "The effective resolution is where a curve first falls through 0.5. Ratios "
+        f"under {LEAST_DRAWN} are drawn as {LEAST_DRAWN}.",
     }
     ratios = curve(
         "shared_wavelength", [_curve_ratio(r, model, reference) for r in model.regions], relative
@@ -273,7 +269,7 @@ DIAGNOSTIC = Diagnostic(
     name="spatial_spectra",
     title="Spatial spectra",
     unasked="quietly",
-    version=2,
+    version=3,
     variables=("pr", "tas", "ua-850", "ua-200", "zg-500", "hus-850"),
     needs=lambda variable, settings: [Need(SpatialPower())],
     score=lambda model, reference, *_: spatial_spectra(model, reference),
@@ -289,8 +285,9 @@ DIAGNOSTIC = Diagnostic(
     ),
     method=(
         "Six days of each month lose their mean, on each side's own grid. If both sides cover the "
-        "globe, they are expanded in spherical harmonics, and a band's variance is that of its "
-        "degrees alone within a region. Otherwise they are cut into overlapping tiles of 40°, and "
+        "globe, but for small or polar gaps that are filled smoothly, they are expanded in "
+        "spherical harmonics, and a band's variance is that of its degrees alone within a region. "
+        "Otherwise they are cut into overlapping tiles of 40°, and "
         "those in which neither side has gaps are tapered and Fourier transformed. The damping by "
         "regridding and by cell means is undone. The effective resolution is the wavelength at "
         "which the model's power falls to half of the reference's."

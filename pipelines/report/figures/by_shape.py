@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from earthmark.grids import Floats, Grid
 from earthmark.pipelines.diagnostics import diagnostics
@@ -210,7 +210,9 @@ def _label(axis: Any, name: str, units: str) -> None:
     if axis.get_scale() == "log":  # its usual labels need mathtext, which names must not get
         axis.set_major_formatter("{x:g}")
         low, high = axis.get_view_interval()
-        if high < 100 * low:
+        if high < 3 * low:
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        elif high < 100 * low:
             axis.set_major_locator(
                 LogLocator(subs=(1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7))
             )
