@@ -5,6 +5,8 @@ import xarray as xr
 
 from earthmark.averages import MIN_COVERAGE
 
+MAX_LACKING = 0.02  # of a region, that the model may lack where the reference does not
+
 
 def lasting_gaps(series: xr.DataArray) -> xr.DataArray:
     """Whether each cell lacks over a fifth of the days of each calendar month, as (month, ...).

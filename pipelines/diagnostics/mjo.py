@@ -12,8 +12,7 @@ from earthmark.errors import Unsuitable
 from earthmark.grids import COMMON_GRID, Floats, regrid
 from earthmark.pipelines import jackknife
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
-from earthmark.pipelines.diagnostics.monsoon_onset import MAX_LACKING
-from earthmark.pipelines.masks import lasting_gaps, without
+from earthmark.pipelines.masks import MAX_LACKING, lasting_gaps, without
 from earthmark.pipelines.series import fill_gaps
 from earthmark.pipelines.statistics import Statistic, in_reported_units
 from earthmark.regions import Box

@@ -21,14 +21,13 @@ from earthmark.grids import (
     transform_maps,
 )
 from earthmark.pipelines.diagnostics import Diagnostic, Grade, Metric, Need, Scores
-from earthmark.pipelines.masks import lasting_gaps, without
+from earthmark.pipelines.masks import MAX_LACKING, lasting_gaps, without
 from earthmark.pipelines.measures import SKIPPED
 from earthmark.pipelines.statistics import Statistic, in_reported_units
 from earthmark.regions import Box, land_fraction
 
 ONSET = 0.2
 PENTADS = 73
-MAX_LACKING = 0.02  # of a region, that the model may lack where the reference does not
 
 
 class Monsoon(NamedTuple):
