@@ -28,7 +28,7 @@ from earthmark.pipelines.workers import Lease, Terms, installed, mismatch, stamp
 _LOCAL_SETTINGS = {
     # Task results spill to disk past `memory_limit`. The size of the whole process is no guide,
     # because the worker shares it with the caller.
-    "distributed.worker.memory.target": 0.95,
+    "distributed.worker.memory.target": 0.7,
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.pause": False,
     "distributed.scheduler.http.routes": [],

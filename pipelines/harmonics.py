@@ -128,15 +128,19 @@ def _tables(grid: Grid) -> Tables:
     return Tables(north, legendre, analysis)
 
 
-def _zonal_waves(maps: Floats, grid: Grid) -> Iterator[Floats]:
-    """For each order, the real and imaginary parts of its amplitude, as (row, 2 · map).
+def zonal_waves(maps: Floats) -> np.ndarray:
+    """The complex amplitudes of float32 maps with no gaps, as (order, row, map).
 
-    Their squares sum to the order's share of a row's mean square.
+    Their squared sizes sum to a row's mean square.
     """
-    waves = np.empty((grid.lon.size // 2 + 1, grid.lat.size, len(maps)), np.complex64)
-    for row in range(grid.lat.size):
-        waves[:, row] = fft.rfft(maps[:, row], norm="forward").T
-    waves[1 : (grid.lon.size + 1) // 2] *= np.float32(np.sqrt(2))
+    waves = fft.rfft(maps, norm="forward").T
+    waves[1 : (maps.shape[-1] + 1) // 2] *= np.float32(np.sqrt(2))
+    return waves
+
+
+def _on_mirrored_rows(waves: np.ndarray, grid: Grid) -> Iterator[Floats]:
+    """For each order, the real and imaginary parts of its amplitude, as (row, 2 · map)."""
+    waves = np.ascontiguousarray(waves)
     lat = _mirrored(grid.lat)
     if np.allclose(lat, grid.lat, 0, 1e-3):
         return iter(waves.view(np.float32))
@@ -144,8 +148,10 @@ def _zonal_waves(maps: Floats, grid: Grid) -> Iterator[Floats]:
     return (moves[m % 2] @ wave for m, wave in enumerate(waves.view(np.float32)))
 
 
-def variances(maps: Floats, grid: Grid, sets: Sequence[slice], zones: Sequence[Zone]) -> Variances:
-    """How the variance of float32 maps with no gaps is shared among degrees and zones.
+def variances(
+    waves: np.ndarray, grid: Grid, sets: Sequence[slice], zones: Sequence[Zone]
+) -> Variances:
+    """How the variance of some maps' `zonal_waves` is shared among degrees and zones.
 
     The variance in a zone of the degrees from a to b alone is the sum of `coupling[a:b, a:b]`.
     In the zone's mirror image, the entries whose degrees have an odd sum change sign.
@@ -159,8 +165,8 @@ def variances(maps: Floats, grid: Grid, sets: Sequence[slice], zones: Sequence[Z
     count, columns = len(tables.legendre), [slice(2 * s.start, 2 * s.stop) for s in sets]
     by_degree = np.zeros((len(sets), count), np.float32)
     coupling = np.zeros((len(sets), len(zones), count, count), np.float32)
-    rest = np.zeros((2, tables.lat.size, 2 * len(maps)), np.float32)
-    for m, wave in enumerate(_zonal_waves(maps, grid)):
+    rest = np.zeros((2, tables.lat.size, 2 * waves.shape[-1]), np.float32)
+    for m, wave in enumerate(_on_mirrored_rows(waves, grid)):
         parts = _fold(wave, 1), _fold(wave, -1)
         if m < count:
             functions = tables.legendre[m]

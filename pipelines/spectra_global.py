@@ -40,18 +40,18 @@ def year_spectra(months: Floats, grid: Grid) -> list[Floats]:
         size = sizes(grid) | {"part": 2}
         return [np.full([size[dim] for dim in dims], np.nan, np.float32) for dims in DIMS.values()]
     # A month's n days make n − 1 independent departures from their mean, and that mean.
-    maps = np.empty((counts.sum(), *grid.shape), np.float32)
-    departures = np.split(maps[12:], np.cumsum(counts - 1)[:-1])
+    waves = np.empty((grid.lon.size // 2 + 1, grid.lat.size, counts.sum()), np.complex64)
+    departures = np.split(waves[..., 12:], np.cumsum(counts - 1)[:-1], axis=-1)
     for month, count in enumerate(counts):
         days = months[month, whole[month]]
         if gaps.any():
             splines.fill(days, gaps, grid)
         first = days[0].copy()
         days -= first  # which, like the next line, saves single precision its digits
-        maps[month] = first - first.mean() + days.mean(0)
+        waves[..., month] = harmonics.zonal_waves(first - first.mean() + days.mean(0))
         contrasts = (helmert(count) / np.sqrt(count - 1)).astype(np.float32)
-        departures[month][:] = np.tensordot(contrasts, days, 1)
-    found = harmonics.variances(maps, grid, [slice(12, len(maps)), slice(0, 12)], ZONES)
+        departures[month][:] = harmonics.zonal_waves(np.tensordot(contrasts, days, 1))
+    found = harmonics.variances(waves, grid, [slice(12, counts.sum()), slice(0, 12)], ZONES)
     share = np.float32(np.mean(1 - 1 / counts))  # of the weather, that is not in the means
     return [np.stack([weather, share * weather + means]) / 12 for weather, means in found]
 

@@ -120,7 +120,8 @@ def test_the_transform_is_exact_to_the_last_degree(grid):
     count = harmonics.last_degree(grid) + 1
     amplitudes = draws(0)[:count, :, :3, :count] * np.tri(count, dtype="f4").T[:, None, None]
     amplitudes[0, 1] = 0
-    found = harmonics.variances(synthesise(amplitudes, grid), grid, [slice(0, 3)], [(0, 90)])
+    waves = harmonics.zonal_waves(synthesise(amplitudes, grid))
+    found = harmonics.variances(waves, grid, [slice(0, 3)], [(0, 90)])
     assert found.by_degree[0] == pytest.approx((amplitudes**2).sum((0, 1, 2)), rel=1e-4)
     assert found.remainder.max() < 1e-6
 

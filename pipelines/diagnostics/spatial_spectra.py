@@ -58,13 +58,14 @@ def spatial_power(field: xr.DataArray) -> xr.Dataset:
     units, factor = reported_units(str(field.name))
     years = np.unique(clock.year.values)
     maps = dask.array.asarray(field.transpose("time", "lat", "lon").data)
-    sample = _take_days(maps, np.isin(clock.day.values, DAYS)).rechunk((12 * len(DAYS), -1, -1))
+    sample = _take_days(maps, np.isin(clock.day.values, DAYS), factor)
+    sample = sample.rechunk((12 * len(DAYS), -1, -1))
     dims, sizes = dict(spectra_tiles.DIMS), {"part": 2} | spectra_tiles.sizes(grid)
     if harmonics.is_global(grid):
         dims, sizes = dims | spectra_global.DIMS, sizes | spectra_global.sizes(grid)
     # Each year's task returns a list of arrays, which are then picked out by name.
     yearly = sample.map_blocks(
-        functools.partial(_year_power, grid=grid, source=source, factor=factor),
+        functools.partial(_year_power, grid=grid, source=source),
         chunks=(1,),
         drop_axis=(1, 2),
         meta=np.empty(0, object),
@@ -83,22 +84,22 @@ def spatial_power(field: xr.DataArray) -> xr.Dataset:
     return xr.Dataset(variables, {"year": years}, attrs)
 
 
-def _take_days(maps: dask.array.Array, wanted: np.ndarray) -> dask.array.Array:
-    """`maps[wanted]`, in one step on each chunk. Dask's own indexing keeps many chunks waiting."""
+def _take_days(maps: dask.array.Array, wanted: np.ndarray, factor: float) -> dask.array.Array:
+    """`factor * maps[wanted]` as float32, in one step on each chunk.
+
+    Dask's own indexing keeps many chunks waiting.
+    """
     masks = np.split(wanted, np.cumsum(maps.chunks[0])[:-1])
     return maps.map_blocks(
-        lambda chunk, block_id: chunk[masks[block_id[0]]],
+        lambda chunk, block_id: np.multiply(chunk[masks[block_id[0]]], factor, dtype=np.float32),
         chunks=(tuple(int(mask.sum()) for mask in masks), *maps.chunks[1:]),
-        meta=np.empty((0, 0, 0), maps.dtype),
+        meta=np.empty((0, 0, 0), np.float32),
     )
 
 
-def _year_power(maps: Floats, grid: Grid, source: Grid, factor: float) -> np.ndarray:
-    maps = maps.astype(np.float32, copy=False)
+def _year_power(maps: Floats, grid: Grid, source: Grid) -> np.ndarray:
     if source != grid:
         maps = restore(maps, source, grid)
-    if factor != 1:
-        maps = maps * np.float32(factor)
     months = maps.reshape(12, len(DAYS), *grid.shape)
     arrays = spectra_tiles.year_spectra(months, grid)
     if harmonics.is_global(grid):
