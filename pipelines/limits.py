@@ -42,14 +42,7 @@ def breaches(
             faults = list(_breaches(limit, dataset, results.with_basis(own)))
             lacks = [s for s in shortfalls if _bears_on(s, limit, dataset)]
             if not limit.partial:
-                is_counted = limit.statistic in _OF_SURVIVAL
-                found += [s.sentence for s in lacks if not (s.is_breakdown and is_counted)]
-                told = {s.sentence for s in lacks}
-                found += (
-                    f"{dataset} is not wholly scored: {r}"
-                    for r in _failures(limit, dataset, results)
-                    if r not in told
-                )
+                found += _losses(limit, dataset, lacks, results)
             if faults:  # of which a breakdown may be the cause
                 found += [*(s.sentence for s in lacks if s.is_breakdown), *faults]
     return list(dict.fromkeys(found))
@@ -59,8 +52,13 @@ def _concerned(limit: Limit, results: Results) -> list[str]:
     diagnostic = diagnostics().get(limit.diagnostic)
     if diagnostic and diagnostic.baseline == "control":
         return [name for name in results.models if name not in results.judged] or results.models
-    alone = limit.diagnostic == STABILITY or (diagnostic and diagnostic.baseline == "none")
-    return results.models if alone else results.judged
+    return results.models if _is_alone(limit) else results.judged
+
+
+def _is_alone(limit: Limit) -> bool:
+    """Whether a limit's diagnostic looks at a model with no other side."""
+    diagnostic = diagnostics().get(limit.diagnostic)
+    return limit.diagnostic == STABILITY or bool(diagnostic and diagnostic.baseline == "none")
 
 
 def _bears_on(shortfall: Shortfall, limit: Limit, dataset: str) -> bool:
@@ -77,16 +75,21 @@ def _bears_on(shortfall: Shortfall, limit: Limit, dataset: str) -> bool:
     return all(not own[key] or not names or own[key] in names for key, names in allowed.items())
 
 
-def _failures(limit: Limit, dataset: str, results: Results) -> Iterator[str]:
-    """Why work failed on a model, or on a reference that it should have been set against."""
-    references = [
-        name for name in results.run["settings"]["datasets"] if name not in results.models
-    ]
-    names = [dataset, *(limit.reference or references)]
+def _losses(
+    limit: Limit, dataset: str, shortfalls: Sequence[Shortfall], results: Results
+) -> Iterator[str]:
+    """A model's shortfalls, and the work that failed on it or on a reference that it needs."""
+    for shortfall in shortfalls:
+        if not (shortfall.is_breakdown and limit.statistic in _OF_SURVIVAL):
+            yield shortfall.sentence
+    references = results.run["settings"]["datasets"].keys() - results.models
+    needed = () if _is_alone(limit) else limit.reference or references
+    told = {shortfall.sentence for shortfall in shortfalls}
     for work in results.failed:
-        is_shared = work["stage"] in ("read", "ingest", "screen", "reduce")
-        if any(f" {name} " in f" {work['name']} " for name in (names if is_shared else names[:1])):
-            yield work["reason"]
+        # A score names both sides, and may be another model's.
+        owners = (dataset,) if work["stage"] == "score" else (dataset, *needed)
+        if work["reason"] not in told and any(f" {n} " in f" {work['name']} " for n in owners):
+            yield f"{dataset} is not wholly scored: {work['reason']}"
 
 
 def _breaches(limit: Limit, dataset: str, rows: pd.DataFrame) -> Iterator[str]:

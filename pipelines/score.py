@@ -4,13 +4,11 @@ import functools
 import itertools
 import json
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from distributed import Future
 
@@ -23,6 +21,12 @@ from earthmark.pipelines.arrays import Months, whole_years
 from earthmark.pipelines.cluster import Cluster
 from earthmark.pipelines.comparisons import NOBODY, Comparison, Side, Span
 from earthmark.pipelines.diagnostics import Metric, Scores, diagnostics
+from earthmark.pipelines.ensembles import (
+    join_members,
+    least_coverage,
+    mean_of_members,
+    years_of_the_mean,
+)
 from earthmark.pipelines.ingest import Holdings
 from earthmark.pipelines.ledger import Ledger, Shortfall
 from earthmark.pipelines.measures import SKIPPED, Coverage
@@ -33,7 +37,6 @@ from earthmark.store import Store, make_key
 from earthmark.study import DiagnosticSettings
 
 VERSION = 2  # of what is stored of any diagnostic's scores
-LONG_SPAN = 10  # years
 
 # For each statistic of one side: its key, the years to take, and any level that it is one of.
 Stored = list[tuple[str, Years, float | None]]
@@ -144,7 +147,8 @@ def _ensemble(comparison: Comparison, holdings: Holdings, ledger: Ledger) -> _En
             ledger.stopped("score", comparison.label(member.member), error)
     if len({scoring.span for scoring in alone}) <= 1:
         return _Ensemble(comparison, alone, alone)
-    full = _of_full_length(alone)
+    needed = years_of_the_mean([scoring.span.years for scoring in alone])
+    full = [scoring for scoring in alone if needed.issubset(scoring.span.years)]
     try:
         span = comparison.span([scoring.member for scoring in full], holdings.months)
     except Unsuitable as error:
@@ -158,18 +162,6 @@ def _ensemble(comparison: Comparison, holdings: Holdings, ledger: Ledger) -> _En
         s if s.span == span else _scoring(comparison, s.member, span, holdings) for s in full
     ]
     return _Ensemble(comparison, alone, together)
-
-
-def _of_full_length(scorings: Sequence[Scoring]) -> list[Scoring]:
-    """The members that have the longest span, of which the ensemble's mean is taken.
-
-    Members may start some days apart, so a long span gives up its first year if more members then
-    have it.
-    """
-    counts = Counter(scoring.span.years for scoring in scorings)
-    longest = max(counts, key=lambda years: (len(years), counts[years]))
-    needed = set(longest[1:] if len(longest) >= LONG_SPAN else longest)
-    return [scoring for scoring in scorings if needed.issubset(scoring.span.years)]
 
 
 def _unshared_months(sides: Sequence[Side], span: Span, holdings: Holdings) -> Months:
@@ -333,8 +325,8 @@ def _collect(
     span = next(iter(together)).span
     years = span.years
     if len(alone) > 1:
-        findings.add_rows(_mean_of_members(list(together.values())), years, member=MEAN, **names)
-    joined = _join_members({s.member.member: scores.fields for s, scores in together.items()})
+        findings.add_rows(mean_of_members(list(together.values())), years, member=MEAN, **names)
+    joined = join_members({s.member.member: scores.fields for s, scores in together.items()})
     reference_years = "" if c.reference is NOBODY else _in_words(span.reference)
     basis = {
         "years": _in_words(years),
@@ -342,7 +334,7 @@ def _collect(
         "coverage": min(_coverage(scoring.member, holdings) for scoring in together),
         "reference_coverage": _coverage(c.reference, holdings),
         "levels": " ".join(f"{hpa:g}" for hpa in joined.get("plev", ())),
-        "regions": json.dumps(_least_coverage(list(together.values()))),
+        "regions": json.dumps(least_coverage(list(together.values()))),
     }
     findings.add_fields(
         list(filter(None, names.values())), _of_case(joined, c.case).assign_attrs(names | basis)
@@ -351,27 +343,6 @@ def _collect(
 
 def _coverage(side: Side, holdings: Holdings) -> float:
     return round(holdings.coverage(side.arrays[0]), 3) if side.arrays else 1.0
-
-
-def _least_coverage(members: Sequence[Scores]) -> dict[str, list[float]]:
-    """For each region, the least of the members' `Coverage`."""
-    regions = {region: None for scores in members for region in scores.coverage}
-    shares = ([s.coverage[region] for s in members if region in s.coverage] for region in regions)
-    return {region: np.min(own, 0).tolist() for region, own in zip(regions, shares, strict=True)}
-
-
-def _join_members(members: Mapping[str, xr.Dataset]) -> xr.Dataset:
-    """The fields that all members have, along `member`. The reference's are kept once."""
-    first, *others = members.values()
-    shared = [name for name in first.data_vars if all(name in other for other in others)]
-    return xr.concat(
-        [fields.drop_vars(set(fields.data_vars) - set(shared)) for fields in members.values()],
-        pd.Index(list(members), name="member", dtype=object),
-        data_vars=[name for name in shared if not str(name).startswith("reference")],
-        coords="minimal",
-        compat="override",
-        join="outer",
-    )
 
 
 def _of_case(fields: xr.Dataset, case: str) -> xr.Dataset:
@@ -388,26 +359,3 @@ def _of_case(fields: xr.Dataset, case: str) -> xr.Dataset:
 
 def _in_words(years: Years) -> str:
     return spell(years) if years else "climatology"
-
-
-def _mean_of_members(members: Sequence[Scores]) -> Iterator[Metric]:
-    """The mean of the members' numbers, for each number that all of them have.
-
-    Their replicates leave out the same years, so the mean of those is a replicate of the mean.
-    Bounds that a diagnostic gives by itself are averaged, which can only err on the wide side.
-    """
-    tables = [{m[:3]: m for m in scores.metrics if not m.of_reference} for scores in members]
-    for place, first in tables[0].items():
-        if all(place in table for table in tables):
-            rows = [(table[place].value, *table[place].replicates) for table in tables]
-            if any(math.isnan(row[0]) for row in rows):
-                yield Metric(*place, math.nan)
-                continue
-            value, *replicates = (
-                math.fsum(column) / len(rows) for column in zip(*rows, strict=True)
-            )
-            bounds = None
-            if first.bounds:
-                low, high = np.mean([t[place].bounds or (np.nan, np.nan) for t in tables], 0)
-                bounds = float(low), float(high)
-            yield first._replace(value=value, replicates=replicates, bounds=bounds)

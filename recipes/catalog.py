@@ -18,6 +18,7 @@ from earthmark.recipes.pieces import Contents, Piece, Scans
 from earthmark.recipes.records import Record, join
 from earthmark.recipes.selection import select
 from earthmark.recipes.series import scan_files
+from earthmark.recipes.settings import check_settings, check_start
 from earthmark.recipes.sources import Found, Scope
 from earthmark.recipes.stamps import frequency_of, spacing
 from earthmark.study import Input
@@ -93,7 +94,7 @@ def read_catalog(settings: Input, scope: Scope = EVERYTHING, known: Scans | None
         catalog.left_out |= contents.left_out
     layered = _join_pieces(catalog, files, experiments, settings)
     _add_derived(catalog, layered, files, settings)
-    _check_settings(catalog, files, settings)
+    check_settings(settings, files, catalog.records, catalog.faults, catalog.left_out)
     if settings.variables:
         used = (*settings.variables, *FIXED)
         catalog.records = [record for record in catalog.records if admits(used, record.variable)]
@@ -108,53 +109,8 @@ def read_catalog(settings: Input, scope: Scope = EVERYTHING, known: Scans | None
             or f"{settings.where}: holds no maps. Check the path."
         )
     if settings.start and not catalog.faults:
-        _check_start([piece for contents in files for piece in contents.pieces], settings.where)
+        check_start([piece for contents in files for piece in contents.pieces], settings.where)
     return catalog
-
-
-def _check_settings(catalog: Catalog, files: list[Contents], settings: Input) -> None:
-    """Refuse a setting that applies to nothing, since the fault that it was to mend is still there.
-
-    An archive's index is not asked for all that it has, so its files prove nothing.
-    """
-    if settings.is_index:
-        return
-    pieces = [piece for contents in files for piece in contents.pieces]
-    unread = {name for contents in files for name in (*contents.faults, *contents.left_out)}
-    in_files = sorted({piece.variable for piece in pieces} | unread.intersection(VARIABLES))
-    derived = sorted({*in_files, *catalog.variables, *catalog.left_out.keys() & VARIABLES.keys()})
-    for key, asked, present in (
-        ("names", settings.names, sorted({name for contents in files for name in contents.names})),
-        ("units", settings.units, in_files),
-        ("variables", settings.variables, derived),
-    ):
-        for name in asked:
-            if (
-                not any(admits([name], one) for one in present)
-                and split_level(name)[0] not in unread
-            ):
-                raise StudyError(
-                    f"{settings.where}: `{key}` has {name}, which matches nothing in the files. "
-                    f"They have {', '.join(present) or 'no maps'}. Correct it, or remove it."
-                )
-    if settings.member_dimension and pieces and not catalog.faults:
-        dimensions = sorted({dim for piece in pieces for dim in piece.position})
-        if settings.member_dimension not in dimensions:
-            raise StudyError(
-                f"{settings.where}: member_dimension: "
-                + unknown("dimension", settings.member_dimension, dimensions)
-            )
-    steps = sorted({record.timeline.frequency for record in catalog.records} - {"fx"})
-    if settings.step and steps and settings.step not in steps:
-        raise StudyError(
-            f"{settings.where}: `step` is {settings.step}, but the files' own dates give "
-            f"{' and '.join(steps)}. Remove it."
-        )
-    if settings.healpix and pieces and not any(piece.layout.plane.mesh for piece in pieces):
-        raise StudyError(
-            f"{settings.where}: `healpix` is set, but the maps have latitudes and longitudes. "
-            "Remove it."
-        )
 
 
 def _each_cause_once(reasons: Iterable[str]) -> list[str]:
@@ -166,19 +122,6 @@ def _each_cause_once(reasons: Iterable[str]) -> list[str]:
         first + f" The same holds for {len(others)} more." * bool(others)
         for first, *others in alike.values()
     ]
-
-
-def _check_start(pieces: Sequence[Piece], where: str) -> None:
-    """`start` must date something, and is one date for all files."""
-    counted = [piece.layout for piece in pieces if piece.layout.stamps.origin == "start"]
-    if not counted:
-        raise StudyError(f"{where}: `start` is set, but the files have dates. Remove it.")
-    urls = list({own.stamps.clock: own.file.url for own in counted if own.stamps.clock}.values())
-    if len(urls) > 1:
-        raise SourceError(
-            f"{urls[0]} and {urls[1]} count their time from different moments of the model's own "
-            "clock, so one `start` cannot date both. Give their `time` real dates."
-        )
 
 
 def _find(settings: Input, scope: Scope) -> Found:
