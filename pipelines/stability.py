@@ -86,7 +86,7 @@ def assess(watched: Mapping[Array, Years], holdings: Holdings, ledger: Ledger) -
     for array in watched:
         if member_of(array) not in unknown:
             by_dataset[array.dataset][array.record.member].append(array)
-    findings, extents = Findings(), _extents(holdings)
+    findings, extents = Findings(), _extents(watched, holdings)
     for dataset, members in by_dataset.items():
         names = {"diagnostic": STABILITY, "dataset": dataset}
         lives = [
@@ -107,10 +107,12 @@ def assess(watched: Mapping[Array, Years], holdings: Holdings, ledger: Ledger) -
     return findings
 
 
-def _extents(holdings: Holdings) -> dict[Member, Extent]:
+def _extents(watched: Mapping[Array, Years], holdings: Holdings) -> dict[Member, Extent]:
+    """Of the watched records alone, so that it is the same whatever else the study reads."""
+    records = {array.record for array in watched}
     edges: dict[Member, list[float]] = defaultdict(list)
     for array, (slots, _, _) in holdings.surveys.items():
-        if array.timeline.dated and slots.size:
+        if array.record in records and slots.size:
             edges[member_of(array)] += list(array.record.timeline.starts([slots[0], slots[-1] + 1]))
     return {member: (min(days), max(days)) for member, days in edges.items()}
 

@@ -211,7 +211,7 @@ def test_east_west_power_ratios():
             template
             + amplitude * np.cos(2 * np.arange(24) * np.pi / 12 - phase)
             + rng.normal(size=template.shape)
-        )
+        ).expand_dims(lat=mjo.BELT.lat, axis=1)
 
     trials = [mjo.mjo(side(0.1), side(0.2)).metrics for _ in range(120)]
     assert_covered(trials, "east_west_power_ratio", "east_power_normalized_by_observation")
