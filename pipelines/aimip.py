@@ -12,7 +12,7 @@ from earthmark.grids import COMMON_GRID, Floats
 from earthmark.periods import Years, common, parse_period, spell
 from earthmark.pipelines.diagnostics import Metric, Need
 from earthmark.pipelines.measures import area_mean, compare, coverage_notes
-from earthmark.pipelines.statistics import ALWAYS_ALOFT, LowestPressure, ever_underground
+from earthmark.pipelines.statistics import LowestPressure, ever_underground, meets_ground
 from earthmark.regions import Box
 from earthmark.study import DiagnosticSettings, Period
 from earthmark.variables import describe, split_level
@@ -50,7 +50,7 @@ def ground(variable: str) -> list[Need]:
 
     The model's is not used, so that all models lose the same cells.
     """
-    if (split_level(variable)[1] or 0) <= ALWAYS_ALOFT:
+    if not meets_ground(variable):
         return []
     return [Need(LowestPressure(), ("ps",), spare=True, reference_only=True)]
 

@@ -15,7 +15,7 @@ from earthmark.averages import MIN_COVERAGE, group_sums, ratio
 from earthmark.grids import COMMON_GRID, Floats, Grid, regrid, transform_maps
 from earthmark.pipelines.measures import area_mean
 from earthmark.regions import land_fraction
-from earthmark.variables import reported_units
+from earthmark.variables import reported_units, split_level
 
 ALWAYS_ALOFT = 500  # hPa; no cell of 2.5° has its ground as high
 
@@ -145,6 +145,11 @@ class LowestPressure(Statistic):
     def reduce(self, field: xr.DataArray) -> xr.Dataset:
         lowest = regrid(field).fillna(np.inf).min("time", skipna=False)
         return xr.Dataset({"lowest_ps": in_reported_units(lowest, "ps")})
+
+
+def meets_ground(variable: str) -> bool:
+    """Whether the variable is on a pressure level that can lie below the ground."""
+    return (split_level(variable)[1] or 0) > ALWAYS_ALOFT
 
 
 def ever_underground(hpa: float, *sides: xr.Dataset) -> np.ndarray:

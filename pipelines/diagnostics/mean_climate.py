@@ -19,9 +19,8 @@ from earthmark.pipelines.measures import (
     coverage_notes,
     regional_coverage,
 )
-from earthmark.pipelines.statistics import ALWAYS_ALOFT, Climatology, MonthlyMaps
+from earthmark.pipelines.statistics import Climatology, MonthlyMaps, meets_ground
 from earthmark.regions import Box, is_land, land_fraction
-from earthmark.variables import split_level
 
 SEASONS = {"djf": [11, 0, 1], "mam": [2, 3, 4], "jja": [5, 6, 7], "son": [8, 9, 10]}
 MAPS = ("ann", *SEASONS)
@@ -128,10 +127,6 @@ def in_shared_years(model: xr.Dataset, reference: xr.Dataset) -> tuple[xr.Datase
         )
 
     return cut(model), cut(reference)
-
-
-def meets_ground(variable: str) -> bool:
-    return (split_level(variable)[1] or 0) > ALWAYS_ALOFT
 
 
 def _coverage(model: xr.Dataset, reference: xr.Dataset, variable: str) -> dict[str, Coverage]:
